@@ -1,0 +1,93 @@
+//! Refuses PTX that would fail to load, or run with weaker ordering than its source asks for.
+
+use crate::error::{Error, Result};
+
+/// The driver supplies this one.
+const PRINTF: &str = "vprintf";
+const ORDERINGS: [&str; 4] = ["relaxed", "acquire", "release", "acq_rel"];
+
+pub(crate) fn check(ptx: &str) -> Result<()> {
+    let code = ptx.lines().filter_map(|line| line.split("//").next());
+    for statement in code.flat_map(|line| line.split([';', '{'])) {
+        if let Some(symbol) = imported_symbol(statement).filter(|&symbol| symbol != PRINTF) {
+            return Err(Error::Unresolved(symbol.to_owned()));
+        }
+        if let Some(instruction) = unordered_atomic(statement) {
+            return Err(Error::UnorderedAtomic(instruction.to_owned()));
+        }
+    }
+    Ok(())
+}
+
+fn imported_symbol(statement: &str) -> Option<&str> {
+    let declaration = statement.trim_start().strip_prefix(".extern")?.trim_start();
+    // This is how shared memory that is sized at launch is declared.
+    if declaration.starts_with(".shared") {
+        return None;
+    }
+    // The name is the first word that is not a directive, an alignment or the return value.
+    declaration
+        .split([' ', '\t', '(', ')', '['])
+        .filter(|word| word.starts_with(|c: char| c.is_alphabetic() || c == '_' || c == '$'))
+        .find(|word| !word.starts_with("func_retval"))
+}
+
+fn unordered_atomic(statement: &str) -> Option<&str> {
+    let instruction = statement
+        .split_whitespace()
+        .find(|word| !word.starts_with('@'))?;
+    let mut parts = instruction.split('.');
+    let atomic = matches!(parts.next(), Some("atom" | "red"));
+    (atomic && !parts.any(|part| ORDERINGS.contains(&part))).then_some(instruction)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn accepts_what_the_dispatcher_emits() {
+        for ptx in [
+            ".extern .func  (.param .b32 func_retval0) vprintf\n(\n.param .b64 vprintf_param_0\n)\n;",
+            ".extern .shared .align 16 .b8 pool[];",
+            "\tatom.relaxed.gpu.global.add.u32 %r1, [%rd1], 1;",
+            "{ .reg .pred p; @p red.release.cta.shared.or.b32 [%r1], 1; }",
+            "\tbarrier.red.popc.u32 %r1, 0, p; // atom.add",
+        ] {
+            assert!(check(ptx).is_ok(), "{ptx}");
+        }
+    }
+
+    #[test]
+    fn names_unresolved_symbols() {
+        for (ptx, name) in [
+            (
+                ".extern .func  (.param .align 16 .b8 func_retval0[16]) __udivti3\n(",
+                "__udivti3",
+            ),
+            (".extern .func abort()", "abort"),
+            (".extern .global .align 4 .b8 errno[4];", "errno"),
+        ] {
+            assert!(
+                matches!(check(ptx), Err(Error::Unresolved(symbol)) if symbol == name),
+                "{ptx}"
+            );
+        }
+    }
+
+    #[test]
+    fn names_unordered_atomics() {
+        for (ptx, name) in [
+            (
+                "\tatom.global.add.u32 \t%r1, [%rd1], 1;",
+                "atom.global.add.u32",
+            ),
+            ("@!%p1 red.sys.add.u64 [%rd1], 1;", "red.sys.add.u64"),
+        ] {
+            assert!(
+                matches!(check(ptx), Err(Error::UnorderedAtomic(op)) if op == name),
+                "{ptx}"
+            );
+        }
+    }
+}

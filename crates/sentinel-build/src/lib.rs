@@ -1,0 +1,122 @@
+//! Compiles a Sentinel handler crate to PTX. The crate's whole `build.rs` is:
+//!
+//! ```no_run
+//! sentinel_build::build();
+//! ```
+//!
+//! inside `main`. It compiles the crate's library a second time, for rustc's
+//! `nvptx64-nvidia-cuda` target, and leaves the result where `table!` includes it. Builds without
+//! the CUDA backend skip this.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SENTINEL_PTX_OUT` | Also write the PTX to `<package>.ptx` in this folder. |
+//! | `SENTINEL_PTX_DIR` | Compile nothing and take `<package>.ptx` from this folder, if it matches the source. |
+//! | `SENTINEL_SKIP_PTX` | Build without PTX. Opening a bus on a GPU then fails. |
+//! | `SENTINEL_RUST_SRC` | The `library` folder of `rust-src`, when the toolchain has none. |
+
+mod application;
+mod audit;
+mod compiler;
+mod error;
+mod root;
+mod script;
+mod stamp;
+
+use std::{env, path::Path};
+
+pub use compiler::{Compiler, TARGET};
+pub use error::Error;
+use error::{Result, read, write};
+use root::Root;
+
+/// Compiles the calling crate to PTX that runs on every supported GPU.
+pub fn build() {
+    Builder::new().build();
+}
+
+/// [`build`] with options.
+///
+/// ```no_run
+/// sentinel_build::Builder::new().sm(90).build();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing is compiled until `build` is called"]
+pub struct Builder {
+    sm: u32,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// The options of [`build`].
+    pub fn new() -> Self {
+        Self {
+            sm: Compiler::OLDEST_SM,
+        }
+    }
+
+    /// Sets the oldest compute capability that the PTX runs on, as in `sm_90`. The default is 70.
+    pub fn sm(self, sm: u32) -> Self {
+        Self { sm }
+    }
+
+    /// Compiles the calling crate. Failures are reported through cargo.
+    pub fn build(self) {
+        script::watch("build.rs");
+        if env::var("TARGET").is_ok_and(|target| target == TARGET) {
+            return;
+        }
+        if let Err(error) = self.write_outputs() {
+            script::fail(&error);
+        }
+    }
+
+    /// Writes what `table!` includes: the PTX, and items that fail the build if there is none
+    /// although there should be.
+    fn write_outputs(&self) -> Result<()> {
+        let out_dir = script::out_dir();
+        let (ptx, items) = match self.ptx() {
+            Ok(ptx) => (ptx, String::new()),
+            Err(Error::Compile(report)) => (String::new(), script::fail_after_host(&report)),
+            Err(error) => return Err(error),
+        };
+        write(&out_dir.join("sentinel.ptx"), &ptx)?;
+        write(&out_dir.join("sentinel.rs"), &items)
+    }
+
+    /// The crate's PTX, which is empty if this build has no use for it.
+    fn ptx(&self) -> Result<String> {
+        if !script::wants_ptx() {
+            return Ok(String::new());
+        }
+        let compiler = Compiler::new(self.sm)?;
+        let root = Root::generate()?;
+        let file_name = format!("{}.ptx", script::package());
+        let ptx = match script::folder("SENTINEL_PTX_DIR")? {
+            Some(folder) => prebuilt(&folder.join(&file_name), self.sm, &root)?,
+            None => {
+                let (code, sources) = root.compile(&compiler)?;
+                audit::check(&code)?;
+                stamp::describe(self.sm, root.packages(), &sources)? + &code
+            }
+        };
+        if let Some(folder) = script::folder("SENTINEL_PTX_OUT")? {
+            write(&folder.join(file_name), &ptx)?;
+        }
+        Ok(ptx)
+    }
+}
+
+fn prebuilt(path: &Path, sm: u32, root: &Root) -> Result<String> {
+    script::watch(path);
+    let ptx = read(path)?;
+    match stamp::first_difference(&ptx, sm, root.packages())? {
+        None => Ok(ptx),
+        Some(difference) => Err(Error::Mismatch(path.to_owned(), difference)),
+    }
+}
