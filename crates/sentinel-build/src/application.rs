@@ -22,7 +22,6 @@ impl Application {
     /// Cargo does not tell build scripts the workspace. It is the nearest one that locks this
     /// package, seen from the target folder, from where cargo was started, or from the package.
     pub(crate) fn find() -> Option<Self> {
-        let entry = format!("name = \"{}\"", script::package());
         let started_in = env::var_os("PWD").map(PathBuf::from);
         let starts = [
             Some(script::out_dir()),
@@ -32,8 +31,7 @@ impl Application {
         let mut dirs = starts.iter().flatten().flat_map(|start| start.ancestors());
         dirs.find_map(|dir| {
             let lockfile = read(&dir.join("Cargo.lock")).ok()?;
-            let locks_package = lockfile.lines().any(|line| line == entry);
-            locks_package.then(|| Self {
+            locks_package(&lockfile).then(|| Self {
                 dir: dir.to_owned(),
                 lockfile,
             })
@@ -43,12 +41,18 @@ impl Application {
     /// The manifest's `[patch]` table, valid in any folder.
     pub(crate) fn patches(&self) -> Result<Table> {
         let path = self.dir.join("Cargo.toml");
-        let mut manifest: Table = read(&path)?
+        let manifest: Table = read(&path)?
             .parse()
             .map_err(|error| Error::Tool(format!("{}: {error}", path.display())))?;
-        let Some(Value::Table(mut patches)) = manifest.remove("patch") else {
-            return Ok(Table::new());
-        };
+        let mut patches = table(&manifest, "patch");
+        if self.is_packaging() {
+            // Cargo checks each package against its unpublished siblings through a temporary
+            // registry that a nested cargo cannot see, so take them from the workspace.
+            let mut siblings = table(&table(&manifest, "workspace"), "dependencies");
+            siblings.retain(|_, dependency| dependency.get("path").is_some());
+            siblings.extend(table(&patches, "crates-io"));
+            patches.insert("crates-io".into(), siblings.into());
+        }
         let sources = patches.iter_mut().filter_map(|(_, s)| s.as_table_mut());
         for (_, patch) in sources.flatten() {
             if let Some(Value::String(path)) = patch.get_mut("path") {
@@ -57,4 +61,25 @@ impl Application {
         }
         Ok(patches)
     }
+
+    /// Whether this is a packaged copy of one of the workspace's own crates.
+    fn is_packaging(&self) -> bool {
+        let entry = self
+            .lockfile
+            .split("[[package]]")
+            .find(|entry| locks_package(entry));
+        let is_local = entry.is_some_and(|entry| !entry.contains("source = "));
+        is_local && script::package_dir().join("Cargo.toml.orig").exists()
+    }
+}
+
+fn locks_package(lockfile: &str) -> bool {
+    let name = format!("name = \"{}\"", script::package());
+    lockfile.lines().any(|line| line == name)
+}
+
+/// The table under `key`, or an empty one.
+fn table(parent: &Table, key: &str) -> Table {
+    let table = parent.get(key).and_then(Value::as_table);
+    table.cloned().unwrap_or_default()
 }

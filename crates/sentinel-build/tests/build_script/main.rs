@@ -1,0 +1,179 @@
+//! Builds small projects with real cargo, as users would.
+
+mod project;
+
+use project::Project;
+
+#[track_caller]
+fn assert_has(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "`{wanted}` is not in:\n{text}");
+}
+
+#[test]
+fn follows_edits_to_the_crate_and_its_dependencies() {
+    let project = Project::new(
+        "edits",
+        "words[0] = 111111;",
+        "[dependencies]\nvalue.path = 'value'",
+    );
+    project.library("value", "value", "1.0.0", 222222);
+    let ptx = project.build().unwrap();
+    for wanted in [".version 8.4", ".target sm_70", ".entry entry", "111111"] {
+        assert_has(&ptx, wanted);
+    }
+    project.set_handler("words[0] = value::VALUE;");
+    assert_has(&project.build().unwrap(), "222222");
+    project.library("value", "value", "1.0.0", 333333);
+    assert_has(&project.build().unwrap(), "333333");
+}
+
+#[test]
+fn forwards_features() {
+    let body = r#"words[0] = if cfg!(feature = "big") { 999999 } else { 111111 };"#;
+    let project = Project::new("features", body, "[features]\ndefault = ['big']\nbig = []");
+    assert_has(&project.build().unwrap(), "999999");
+    let small = project.build_with(|cargo| cargo.arg("--no-default-features"));
+    assert_has(&small.unwrap(), "111111");
+}
+
+#[test]
+fn forwards_patches() {
+    let manifest = "[dependencies]\nvalue = '1'\n[patch.crates-io]\nvalue.path = 'fork'";
+    let project = Project::new("patches", "words[0] = value::VALUE;", manifest);
+    project.library("fork", "value", "1.0.0", 444444);
+    assert_has(&project.build().unwrap(), "444444");
+}
+
+#[test]
+fn keeps_locked_versions_from_vendored_sources() {
+    let manifest = "[dependencies]\nvalue = { version = '1', registry = 'private' }";
+    let project = Project::new("locked", "words[0] = value::VALUE;", manifest);
+    project.write(
+        ".cargo/config.toml",
+        "registries.private.index = 'file:///unused'\n\
+         source.private = { registry = 'file:///unused', replace-with = 'vendored' }\n\
+         source.vendored.directory = 'vendor'",
+    );
+    let release = |version, value| {
+        let folder = format!("vendor/{version}");
+        project.library(&folder, "value", version, value);
+        project.write(&format!("{folder}/.cargo-checksum.json"), r#"{"files":{}}"#);
+    };
+    release("1.0.0", 100100);
+    assert_has(&project.build().unwrap(), "100100");
+    release("1.1.0", 110110);
+    project.set_handler("words[0] = value::VALUE + 1;");
+    assert_has(&project.build().unwrap(), "100101");
+}
+
+#[test]
+fn leaves_out_host_only_dependencies() {
+    let manifest = "[target.'cfg(not(target_os = \"cuda\"))'.dependencies]\nhost.path = 'host'";
+    let project = Project::new("host-only", "words[0] = 555555;", manifest);
+    project.library("host", "host", "1.0.0", 0);
+    project.write("host/src/lib.rs", "pub use std::fs;");
+    assert_has(&project.build().unwrap(), "555555");
+}
+
+#[test]
+fn compares_slices() {
+    let body =
+        "let n = words[0] as usize % 32; words[0] = (words[..n] == words[32..32 + n]).into();";
+    assert_has(
+        &Project::new("slices", body, "").build().unwrap(),
+        ".entry entry",
+    );
+}
+
+#[test]
+fn compiles_for_the_chosen_gpu() {
+    let project = Project::new("chosen", "words[0] = 1;", "");
+    let choose = |sm: u32| {
+        let main = format!("fn main() {{ sentinel_build::Builder::new().sm({sm}).build() }}");
+        project.write("build.rs", &main);
+        project.build()
+    };
+    assert_has(&choose(90).unwrap(), ".target sm_90");
+    assert_has(&choose(61).unwrap_err(), "sm_61 is not a supported target");
+}
+
+#[test]
+fn a_mistake_is_one_ordinary_compiler_error() {
+    let project = Project::new("mistake", "words[0] = true;", "");
+    let report = project.build().unwrap_err();
+    assert_has(&report, "\nerror[E0308]: mismatched types");
+    assert_has(&report, "due to 1 previous error");
+    project.set_handler("words[0] = 666666;");
+    assert_has(&project.build().unwrap(), "666666");
+}
+
+#[test]
+fn a_mistake_on_the_gpu_alone_fails_the_build() {
+    let body = "extern crate std; words[0] = std::process::id();";
+    let report = Project::new("uses-std", body, "").build().unwrap_err();
+    assert_has(&report, "compiles for the host but not for the GPU");
+    assert_has(&report, "can't find crate for `std`");
+}
+
+#[test]
+fn refuses_unresolved_symbols() {
+    let body = r#"unsafe extern "C" { safe fn rand() -> u32; } words[0] = rand();"#;
+    let report = Project::new("unresolved", body, "").build().unwrap_err();
+    assert_has(&report, "uses `rand`, which does not exist on the GPU");
+}
+
+#[test]
+fn refuses_atomics_that_lost_their_ordering() {
+    let body = "use core::sync::atomic::*; static COUNT: AtomicU32 = AtomicU32::new(0); \
+                words[0] = COUNT.fetch_add(1, Ordering::AcqRel);";
+    let report = Project::new("atomics", body, "").build().unwrap_err();
+    assert_has(&report, "without a memory ordering");
+}
+
+#[test]
+fn needs_rust_src_only_to_compile_ptx() {
+    let project = Project::new("no-source", "words[0] = 1;", "");
+    // No other test asks for this GPU, so its `core` is not cached.
+    project.write(
+        "build.rs",
+        "fn main() { sentinel_build::Builder::new().sm(72).build() }",
+    );
+    let missing = project.path("missing");
+    let report = project.build_with(|cargo| cargo.env("SENTINEL_RUST_SRC", &missing));
+    assert_has(&report.unwrap_err(), "rustup component add rust-src");
+    let skipped = project.build_with(|cargo| {
+        cargo
+            .env("SENTINEL_RUST_SRC", &missing)
+            .env("SENTINEL_SKIP_PTX", "1")
+    });
+    assert_eq!(skipped.unwrap(), "");
+}
+
+#[test]
+fn takes_prebuilt_ptx_only_if_it_matches() {
+    let [maker, user] = [(); 2].map(|()| {
+        let manifest = "[features]\nextra = []\n[dependencies]\nvalue.path = 'value'";
+        let project = Project::new("prebuilt", "words[0] = value::VALUE;", manifest);
+        project.library("value", "value", "1.0.0", 777777);
+        project
+    });
+    let marked = maker.build().unwrap() + "// made elsewhere\n";
+    user.write("given/prebuilt.ptx", &marked);
+    let build = |arguments: &[&str]| {
+        user.build_with(|cargo| {
+            cargo
+                .args(arguments)
+                .env("SENTINEL_PTX_DIR", user.path("given"))
+        })
+    };
+    assert_eq!(build(&[]).unwrap(), marked);
+
+    assert_has(
+        &build(&["--features=extra"]).unwrap_err(),
+        "prebuilt v0.1.0 [extra]",
+    );
+    user.library("value", "value", "1.0.0", 888888);
+    assert_has(&build(&[]).unwrap_err(), "file value v1.0.0: src/lib.rs");
+    user.write("given/prebuilt.ptx", ".version 8.4");
+    assert_has(&build(&[]).unwrap_err(), "does not match this source");
+}
