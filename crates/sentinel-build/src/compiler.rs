@@ -1,4 +1,4 @@
-//! rustc's GPU target: its flags, and the `core` library that no toolchain ships with it by default.
+//! rustc's GPU target: its flags, and the `core` library for it, which toolchains lack.
 
 use std::{
     env,
@@ -14,6 +14,9 @@ use crate::{
 
 /// The target that handlers are compiled for.
 pub const TARGET: &str = "nvptx64-nvidia-cuda";
+
+/// The folder inside `target` that holds all GPU builds.
+pub const CACHE_FOLDER: &str = "sentinel-gpu";
 
 /// Each compute capability with the PTX version it is compiled to. The ring's 16-byte atomic loads
 /// need 8.4, and later GPUs need the version that introduced them.
@@ -38,14 +41,16 @@ const COMPILER_BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_buil
 #[derive(Debug)]
 pub struct Compiler {
     codegen_flags: [String; 3],
+    rust_src: Option<PathBuf>,
 }
 
 impl Compiler {
     /// The oldest compute capability that the bus runs on.
     pub const OLDEST_SM: u32 = PTX_VERSIONS[0].0;
 
-    /// Aims at compute capability `sm`.
-    pub fn new(sm: u32) -> Result<Self> {
+    /// Aims at compute capability `sm`, with the `library` folder of `rust-src` if it is not the
+    /// toolchain's own.
+    pub fn new(sm: u32, rust_src: Option<PathBuf>) -> Result<Self> {
         let (_, ptx) = PTX_VERSIONS
             .into_iter()
             .find(|&(known, _)| known == sm)
@@ -57,6 +62,7 @@ impl Compiler {
                 // This pass copies barriers into divergent branches.
                 "-Zmir-enable-passes=-JumpThreading".to_owned(),
             ],
+            rust_src,
         })
     }
 
@@ -95,7 +101,10 @@ impl Compiler {
             return Ok(sysroot);
         }
         write(&builtins, COMPILER_BUILTINS)?;
-        for (name, source) in [("core", core_source()?), ("compiler_builtins", builtins)] {
+        for (name, source) in [
+            ("core", self.core_source()?),
+            ("compiler_builtins", builtins),
+        ] {
             run(rustc()
                 .env("RUSTC_BOOTSTRAP", "1")
                 .arg(source)
@@ -110,22 +119,22 @@ impl Compiler {
         write(&complete, "")?;
         Ok(sysroot)
     }
+
+    fn core_source(&self) -> Result<PathBuf> {
+        let library = match &self.rust_src {
+            Some(path) => path.clone(),
+            None => Path::new(run(rustc().arg("--print=sysroot"))?.trim_end())
+                .join("lib/rustlib/src/rust/library"),
+        };
+        let source = library.join("core/src/lib.rs");
+        if source.exists() {
+            Ok(source)
+        } else {
+            Err(Error::NoRustSrc(library))
+        }
+    }
 }
 
 fn rustc() -> Command {
     Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-}
-
-fn core_source() -> Result<PathBuf> {
-    let library = match env::var_os("SENTINEL_RUST_SRC").filter(|path| !path.is_empty()) {
-        Some(path) => PathBuf::from(path),
-        None => Path::new(run(rustc().arg("--print=sysroot"))?.trim_end())
-            .join("lib/rustlib/src/rust/library"),
-    };
-    let source = library.join("core/src/lib.rs");
-    if source.exists() {
-        Ok(source)
-    } else {
-        Err(Error::NoRustSrc(library))
-    }
 }

@@ -25,7 +25,7 @@ mod stamp;
 
 use std::{env, path::Path};
 
-pub use compiler::{Compiler, TARGET};
+pub use compiler::{CACHE_FOLDER, Compiler, TARGET};
 pub use error::Error;
 use error::{Result, read, write};
 use root::Root;
@@ -94,7 +94,9 @@ impl Builder {
         if !script::wants_ptx() {
             return Ok(String::new());
         }
-        let compiler = Compiler::new(self.sm)?;
+        // Any copy of `rust-src` gives the same PTX, so a change of this variable is not watched.
+        let rust_src = env::var_os("SENTINEL_RUST_SRC").filter(|path| !path.is_empty());
+        let compiler = Compiler::new(self.sm, rust_src.map(Into::into))?;
         let root = Root::generate()?;
         let file_name = format!("{}.ptx", script::package());
         let ptx = match script::folder("SENTINEL_PTX_DIR")? {

@@ -46,7 +46,7 @@ pub(crate) fn cache_dir() -> PathBuf {
     let out_dir = out_dir();
     let build = out_dir.ancestors().find(|dir| dir.ends_with("build"));
     let target = build.and_then(|build| build.ancestors().nth(2));
-    target.unwrap_or(&out_dir).join("sentinel-gpu")
+    target.unwrap_or(&out_dir).join(crate::CACHE_FOLDER)
 }
 
 /// Runs the script again when this file changes.

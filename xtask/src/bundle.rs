@@ -1,0 +1,141 @@
+//! `cargo xtask bundle`: a folder that runs on a GPU machine with no Rust and no network.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{
+    cargo::{self, Artifact, Workspace},
+    tools,
+};
+
+const SCRIPT: &str = include_str!("../bundle.sh");
+
+/// UCX's core, and its transports for CUDA, shared memory and RDMA. RDMA uses the machine's own
+/// libibverbs, which has to match its kernel driver.
+const UCX_LIBRARIES: [&str; 11] = [
+    "libcudart.so.13",
+    "libucm.so.0",
+    "libucp.so.0",
+    "libucs.so.0",
+    "libuct.so.0",
+    "ucx/libucm_cuda.so.0",
+    "ucx/libuct_cma.so.0",
+    "ucx/libuct_cuda.so.0",
+    "ucx/libuct_ib.so.0",
+    "ucx/libuct_ib_mlx5.so.0",
+    "ucx/libuct_rdmacm.so.0",
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The folder to make, or an earlier bundle to replace [default: target/bundle]
+    #[arg(long)]
+    out: Option<PathBuf>,
+    /// Bundle only this package; may be repeated
+    #[arg(short, long = "package", value_name = "NAME")]
+    packages: Vec<String>,
+    /// The cargo profile
+    #[arg(long, default_value = "release")]
+    profile: String,
+    /// Leave out the UCX libraries
+    #[arg(long)]
+    no_ucx: bool,
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let workspace = Workspace::load(sh)?;
+    let out = match &options.out {
+        Some(out) => std::path::absolute(out)?,
+        None => workspace.target_directory.join("bundle"),
+    };
+    ensure!(
+        is_replaceable(&out),
+        "{} holds something other than a bundle; choose another --out",
+        out.display()
+    );
+    tools::cuda(sh)?;
+    let mut files = Vec::new();
+    for artifact in build(sh, options)? {
+        if let Some(package) = workspace
+            .packages
+            .iter()
+            .find(|p| p.id == artifact.package_id)
+        {
+            files.extend(place(sh, &package.name, artifact)?);
+        }
+    }
+    if !options.no_ucx {
+        let ucx = tools::ucx_libraries(sh)?;
+        files.extend(UCX_LIBRARIES.map(|name| (ucx.join(name), Path::new("lib").join(name))));
+    }
+
+    for folder in ["bin", "lib", "tests"] {
+        sh.remove_path(out.join(folder))?;
+    }
+    sh.write_file(out.join("run"), SCRIPT)?;
+    fs::set_permissions(out.join("run"), Permissions::from_mode(0o755))?;
+    let mut bytes = 0;
+    for (source, name) in files {
+        let copy = out.join(name);
+        sh.create_dir(copy.parent().unwrap_or(&out))?;
+        cmd!(sh, "strip {source} -o {copy}").quiet().run()?;
+        bytes += copy.metadata()?.len();
+    }
+    let (out, size) = (out.display(), bytes as f64 / f64::from(1 << 20));
+    println!("Copy {out} ({size:.1} MiB) to the GPU machine and start its `run` script.");
+    Ok(())
+}
+
+/// Whether `out` is absent, empty, or a bundle.
+fn is_replaceable(out: &Path) -> bool {
+    let heading = |script: &str| script.lines().nth(1).map(str::to_owned);
+    fs::read_dir(out).map_or(true, |mut entries| entries.next().is_none())
+        || fs::read_to_string(out.join("run")).is_ok_and(|old| heading(&old) == heading(SCRIPT))
+}
+
+fn build(sh: &Shell, options: &Options) -> Result<impl Iterator<Item = Artifact>> {
+    let profile = &options.profile;
+    let mut build = cmd!(
+        sh,
+        "cargo build --profile={profile} --bins --examples --tests"
+    );
+    if options.packages.is_empty() {
+        build = build.args(["--workspace", "--exclude=xtask", "--exclude=sentinel-build"]);
+    }
+    cargo::artifacts(
+        build.args(
+            options
+                .packages
+                .iter()
+                .map(|name| format!("--package={name}")),
+        ),
+    )
+}
+
+/// The artifact's file and its name in the bundle, if it belongs there.
+fn place(sh: &Shell, package: &str, artifact: Artifact) -> Result<Option<(PathBuf, PathBuf)>> {
+    let name = &artifact.target.name;
+    let (file, name) = match artifact.executable {
+        Some(test) if artifact.profile.test => {
+            let gpu_tests = cmd!(sh, "{test} --list cuda::").read()?;
+            if !gpu_tests.contains("cuda::") {
+                return Ok(None);
+            }
+            (test, format!("tests/{package}.{name}"))
+        }
+        Some(program) => (program, format!("bin/{name}")),
+        None if artifact.target.is("cdylib") => {
+            let is_shared = |file: &PathBuf| file.extension().is_some_and(|end| end == "so");
+            let library = artifact.filenames.into_iter().find(is_shared);
+            return Ok(library.map(|file| (file, format!("lib/lib{name}.so").into())));
+        }
+        None => return Ok(None),
+    };
+    Ok(Some((file, name.into())))
+}

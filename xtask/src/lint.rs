@@ -1,0 +1,124 @@
+//! `cargo xtask lint`: every check that runs no test. Warnings are errors.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use sentinel_build::Compiler;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{
+    cargo::{self, Workspace},
+    ptx, steps, tools,
+};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Step {
+    /// rustfmt
+    Format,
+    /// shellcheck on each script
+    Shell,
+    /// Clippy on all targets, with default features
+    Clippy,
+    /// Clippy on all targets, without the `cuda` feature
+    ClippyCpu,
+    /// Clippy on device code
+    ClippyGpu,
+    /// rustdoc
+    Doc,
+    /// Build with the `cuda` feature, and assemble each PTX file
+    Ptxas,
+    /// Type-check for 64-bit Arm
+    Aarch64,
+}
+
+pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
+    tools::cuda(sh)?;
+    steps::run_all(chosen, |step| match step {
+        Step::Format => format(sh),
+        Step::Shell => shell(sh),
+        Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets"]).run()?),
+        Step::ClippyCpu => Ok(clippy(
+            sh,
+            &["--workspace", "--all-targets", "--no-default-features"],
+        )
+        .run()?),
+        Step::ClippyGpu => clippy_gpu(sh),
+        Step::Doc => doc(sh),
+        Step::Ptxas => ptxas(sh),
+        Step::Aarch64 => aarch64(sh),
+    })
+}
+
+fn format(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo fmt --all --check").run()?)
+}
+
+fn shell(sh: &Shell) -> Result<()> {
+    let (shellcheck, scripts) = (
+        tools::shellcheck(sh)?,
+        crate::files(sh, &["*.sh", ".ci/run"])?,
+    );
+    Ok(cmd!(sh, "{shellcheck} {scripts...}").run()?)
+}
+
+fn clippy<'a>(sh: &'a Shell, selection: &[impl AsRef<std::ffi::OsStr>]) -> Cmd<'a> {
+    cmd!(
+        sh,
+        "cargo clippy --locked --keep-going {selection...} -- --deny=warnings"
+    )
+}
+
+fn clippy_gpu(sh: &Shell) -> Result<()> {
+    let workspace = Workspace::load(sh)?;
+    let mut selection = cargo::select(workspace.handler_crates());
+    selection.push("--lib".into());
+    let clippy = clippy(sh, &selection);
+    eprintln!("$ {clippy}");
+    let mut clippy = Command::from(clippy);
+    let cache = workspace
+        .target_directory
+        .join(sentinel_build::CACHE_FOLDER);
+    let rust_src = sh.var_os("SENTINEL_RUST_SRC").map(Into::into);
+    Compiler::new(Compiler::OLDEST_SM, rust_src)?.configure(&mut clippy, &cache, &[])?;
+    ensure!(clippy.status()?.success(), "clippy failed on device code");
+    Ok(())
+}
+
+fn doc(sh: &Shell) -> Result<()> {
+    let doc = cmd!(sh, "cargo doc --workspace --lib --no-deps --keep-going");
+    Ok(doc.env("RUSTDOCFLAGS", "--deny=warnings").run()?)
+}
+
+fn ptxas(sh: &Shell) -> Result<()> {
+    let ptxas = tools::ptxas(sh)?;
+    for file in ptx::build(sh)? {
+        // The oldest GPU that CUDA 13 assembles for, and the one that the bus is tuned on.
+        for gpu in ["sm_75", "sm_90"] {
+            cmd!(
+                sh,
+                "{ptxas} --warning-as-error --gpu-name={gpu} {file} -o /dev/null"
+            )
+            .run()?;
+        }
+    }
+    Ok(())
+}
+
+fn aarch64(sh: &Shell) -> Result<()> {
+    let target = "aarch64-unknown-linux-gnu";
+    ensure!(
+        tools::is_installed(sh, "aarch64-linux-gnu-gcc"),
+        "install aarch64-linux-gnu-gcc (Debian: gcc-aarch64-linux-gnu) for dependencies' build scripts"
+    );
+    // The PTX is the same for every host.
+    let mut check =
+        cmd!(sh, "cargo check --workspace --target={target}").env("SENTINEL_SKIP_PTX", "1");
+    if cmd!(sh, "rustup target add {target}").run().is_err() {
+        check = check.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1");
+        if let Some(library) = sh.var_os("SENTINEL_RUST_SRC") {
+            check = check.env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+        }
+    }
+    Ok(check.run()?)
+}

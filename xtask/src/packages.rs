@@ -1,0 +1,155 @@
+//! `cargo xtask packages`: uses a copy of the working tree as a stranger would, in a temporary folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::{steps, tools};
+
+const STARTER: &str = "crates/examples/starter";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Step {
+    /// The starter project with git dependencies, on the CPU backend and without rust-src
+    Git,
+    /// The same with the `cuda` feature, from vendored sources and with no network
+    Vendored,
+    /// `cargo install --git`
+    Install,
+    /// `cargo package --workspace`, and the starter project built from those packages
+    Package,
+}
+
+pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
+    tools::cuda(sh)?;
+    let scratch = tempfile::tempdir()?;
+    let outside = Outside::new(sh, scratch.path())?;
+    steps::run_all(chosen, |step| match step {
+        Step::Git => outside.git(),
+        Step::Vendored => outside.vendored(),
+        Step::Install => outside.install(),
+        Step::Package => outside.package(),
+    })
+}
+
+struct Outside<'a> {
+    sh: &'a Shell,
+    dir: &'a Path,
+    repository: PathBuf,
+}
+
+impl<'a> Outside<'a> {
+    /// Commits the working tree to a new repository, and moves the shell out of the checkout.
+    fn new(sh: &'a Shell, dir: &'a Path) -> Result<Self> {
+        let repository = dir.join("sentinel");
+        for file in crate::files(sh, &[])? {
+            sh.write_file(repository.join(&file), sh.read_binary_file(&file)?)?;
+        }
+        sh.change_dir(&repository);
+        let author = [
+            "-c",
+            "user.name=xtask",
+            "-c",
+            "user.email=",
+            "-c",
+            "commit.gpgsign=false",
+        ];
+        cmd!(sh, "git init --quiet").run()?;
+        cmd!(sh, "git add .").run()?;
+        cmd!(sh, "git {author...} commit --quiet --message=Snapshot").run()?;
+        sh.change_dir(dir);
+        // One target folder, so that the steps share their dependencies.
+        sh.set_var("CARGO_TARGET_DIR", dir.join("target"));
+        Ok(Self {
+            sh,
+            dir,
+            repository,
+        })
+    }
+
+    fn git(&self) -> Result<()> {
+        let _in_project = self.starter("git", &self.git_source())?;
+        let run = cmd!(self.sh, "cargo run --no-default-features");
+        Ok(run.env("SENTINEL_RUST_SRC", "/nowhere").run()?)
+    }
+
+    fn vendored(&self) -> Result<()> {
+        let sh = self.sh;
+        let _in_project = self.starter("vendored", &self.git_source())?;
+        sh.write_file(
+            ".cargo/config.toml",
+            cmd!(sh, "cargo vendor").ignore_stderr().read()?,
+        )?;
+        let _no_registry = sh.push_env("CARGO_HOME", self.dir.join("empty"));
+        self.run_with_ptx(&["--frozen"])
+    }
+
+    fn install(&self) -> Result<()> {
+        let (sh, url, prefix) = (self.sh, self.url(), self.dir.join("installed"));
+        cmd!(
+            sh,
+            "cargo install --git {url} --root {prefix} --debug --locked sentinel-cli"
+        )
+        .run()?;
+        Ok(cmd!(sh, "{prefix}/bin/sentinel hello --backend cpu").run()?)
+    }
+
+    fn package(&self) -> Result<()> {
+        let sh = self.sh;
+        let in_repository = sh.push_dir(&self.repository);
+        cmd!(sh, "cargo package --workspace").run()?;
+        drop(in_repository);
+
+        // Nothing is published, so the packages stand in for the registry through `[patch]`.
+        let unpacked = sh.create_dir(self.dir.join("unpacked"))?;
+        let mut patches = "\n[patch.crates-io]\n".to_owned();
+        for file in sh.read_dir(self.dir.join("target/package"))? {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            if let Some(folder) = name.strip_suffix(".crate") {
+                cmd!(sh, "tar --extract --file {file} --directory {unpacked}")
+                    .quiet()
+                    .run()?;
+                let (package, _version) = folder.rsplit_once('-').context("no version")?;
+                patches += &format!("{package}.path = {:?}\n", unpacked.join(folder));
+            }
+        }
+        let _in_project = self.starter("packaged", "version = \"*\"")?;
+        sh.write_file("Cargo.toml", sh.read_file("Cargo.toml")? + &patches)?;
+        self.run_with_ptx(&[])
+    }
+
+    /// Runs the current project on the CPU backend, in a build that also holds its PTX.
+    fn run_with_ptx(&self, flags: &[&str]) -> Result<()> {
+        let sh = self.sh;
+        let run = cmd!(sh, "cargo run {flags...} -- cpu");
+        run.env("SENTINEL_PTX_OUT", sh.current_dir()).run()?;
+        ensure!(
+            sh.read_file("starter.ptx")?.contains(".entry"),
+            "the PTX has no kernel"
+        );
+        Ok(())
+    }
+
+    /// Copies the starter project with `source` in place of each `path`, and enters it.
+    fn starter(&self, name: &str, source: &str) -> Result<xshell::PushDir<'a>> {
+        let (sh, original, project) = (self.sh, self.repository.join(STARTER), self.dir.join(name));
+        cmd!(sh, "cp --recursive {original} {project}").run()?;
+        let in_project = sh.push_dir(project);
+        let mut manifest = sh.read_file("Cargo.toml")?;
+        for package in ["build", "host", "kernel"] {
+            manifest = manifest.replace(&format!("path = \"../../sentinel-{package}\""), source);
+        }
+        sh.write_file("Cargo.toml", manifest)?;
+        Ok(in_project)
+    }
+
+    fn url(&self) -> String {
+        format!("file://{}", self.repository.display())
+    }
+
+    fn git_source(&self) -> String {
+        format!("git = {:?}", self.url())
+    }
+}

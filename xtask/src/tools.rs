@@ -1,0 +1,145 @@
+//! Finds or installs what the build needs beyond cargo, and points the shell at it. What the machine
+//! lacks comes from conda-forge and goes under target/tools.
+
+use std::{
+    env::{self, consts::ARCH},
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+const CUDA: &str = "cuda-version=13.0";
+
+pub fn has_gpu(sh: &Shell) -> bool {
+    Path::new("/dev/nvidiactl").exists() || cmd!(sh, "nvidia-smi -L").output().is_ok()
+}
+
+/// Prepares to build the `cuda` feature, and to start its programs even without a driver.
+pub fn cuda(sh: &Shell) -> Result<()> {
+    rust_src(sh)?;
+    // .cargo/config.toml names this folder to cust.
+    let links = folder("driver").join("lib64");
+    if !links.join("libcuda.so.1").exists() {
+        let library = driver_library(sh)?;
+        sh.remove_path(&links)?;
+        sh.create_dir(&links)?;
+        for name in ["libcuda.so", "libcuda.so.1"] {
+            symlink(&library, links.join(name))?;
+        }
+    }
+    if !has_gpu(sh) {
+        let inherited = sh.var_os("LD_LIBRARY_PATH");
+        let paths = inherited.iter().flat_map(env::split_paths).chain([links]);
+        sh.set_var("LD_LIBRARY_PATH", env::join_paths(paths)?);
+    }
+    Ok(())
+}
+
+/// The driver's library, or a stub of it that reports no driver.
+fn driver_library(sh: &Shell) -> Result<PathBuf> {
+    let installed = [
+        "/usr/local/cuda/lib64/stubs/libcuda.so",
+        &format!("/usr/lib/{ARCH}-linux-gnu/libcuda.so.1"),
+        "/usr/lib64/libcuda.so.1",
+    ];
+    match installed
+        .iter()
+        .map(PathBuf::from)
+        .find(|path| path.exists())
+    {
+        Some(library) => Ok(library),
+        None => {
+            Ok(conda(sh, "cuda-stub", &["cuda-driver-dev", CUDA])?.join("lib/stubs/libcuda.so"))
+        }
+    }
+}
+
+fn rust_src(sh: &Shell) -> Result<()> {
+    let library = "lib/rustlib/src/rust/library";
+    let sysroot = PathBuf::from(cmd!(sh, "rustc --print=sysroot").read()?);
+    if sh.var_os("SENTINEL_RUST_SRC").is_some()
+        || sysroot.join(library).exists()
+        || cmd!(sh, "rustup component add rust-src").run().is_ok()
+    {
+        return Ok(());
+    }
+    let version = cmd!(sh, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).context("rustc gave no version")?;
+    let prefix = conda(sh, "rust-src", &[&format!("rust-src={version}")])?;
+    sh.set_var("SENTINEL_RUST_SRC", prefix.join(library));
+    Ok(())
+}
+
+/// Makes UCX loadable, unless the user has named a copy.
+pub fn ucx(sh: &Shell) -> Result<()> {
+    if sh.var_os("SENTINEL_UCX_LIBRARY").is_none() {
+        sh.set_var(
+            "SENTINEL_UCX_LIBRARY",
+            ucx_libraries(sh)?.join("libucp.so.0"),
+        );
+    }
+    Ok(())
+}
+
+/// The folder of our own copy of UCX. Its memory hooks link the CUDA runtime.
+pub fn ucx_libraries(sh: &Shell) -> Result<PathBuf> {
+    Ok(conda(sh, "ucx", &["ucx=1.22", "cuda-cudart", CUDA])?.join("lib"))
+}
+
+pub fn ptxas(sh: &Shell) -> Result<PathBuf> {
+    program(sh, "ptxas", &["cuda-nvcc-tools", CUDA])
+}
+
+pub fn shellcheck(sh: &Shell) -> Result<PathBuf> {
+    program(sh, "shellcheck", &["shellcheck"])
+}
+
+fn program(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    if is_installed(sh, name) {
+        return Ok(name.into());
+    }
+    Ok(conda(sh, name, packages)?.join("bin").join(name))
+}
+
+pub fn is_installed(sh: &Shell, program: &str) -> bool {
+    cmd!(sh, "{program} --version").output().is_ok()
+}
+
+/// Installs these packages, once, and returns their prefix.
+fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = folder(name);
+    // Written last, so an interrupted installation is done again.
+    let record = prefix.join("installed");
+    let wanted = packages.join(" ");
+    if sh
+        .read_file(&record)
+        .is_ok_and(|installed| installed == wanted)
+    {
+        return Ok(prefix);
+    }
+    ensure!(
+        is_installed(sh, "micromamba"),
+        "install micromamba, which xtask uses to fetch {}",
+        packages[0]
+    );
+    sh.remove_path(&prefix)?;
+    let options = [
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel=conda-forge",
+    ];
+    cmd!(
+        sh,
+        "micromamba create {options...} --prefix {prefix} {packages...}"
+    )
+    .run()?;
+    sh.write_file(record, wanted)?;
+    Ok(prefix)
+}
+
+fn folder(name: &str) -> PathBuf {
+    crate::root().join("target/tools").join(name)
+}
