@@ -69,7 +69,10 @@ impl Root {
         let cache = script::cache_dir();
         let ptx = self.dir.join("code.ptx");
         let mut cargo = self.cargo("rustc");
-        compiler.configure(&mut cargo, &cache, &script::cfg_flags())?;
+        let mut flags = script::cfg_flags();
+        // The host build reports them.
+        flags.push("--allow=warnings".into());
+        compiler.configure(&mut cargo, &cache, &flags)?;
         cargo.args(["--profile=gpu", "--"]);
         cargo.arg(format!("--emit=asm={}", ptx.display()));
         run(&mut cargo).map_err(|error| match error {

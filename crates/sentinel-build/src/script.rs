@@ -83,7 +83,7 @@ pub(crate) fn fail(error: &Error) {
 /// Items that fail the host build with `report`, unless it fails by itself.
 ///
 /// Most mistakes break both builds, and the host's compiler reports them in the form that editors
-/// understand. A constant inside a function is evaluated only once the crate has been checked.
+/// understand. A generic constant is evaluated only for code generation, after all checks.
 pub(crate) fn fail_after_host(report: &str) -> String {
     let first = report.lines().find(|line| line.starts_with("error"));
     println!(
@@ -96,8 +96,9 @@ pub(crate) fn fail_after_host(report: &str) -> String {
     format!(
         "const _: () = {{\n\
          const REPORT: &str =\n{message:?};\n\
+         fn gpu_build<const OK: bool>() {{ const {{ ::core::assert!(OK, \"{{}}\", REPORT) }} }}\n\
          #[used]\n\
-         static GPU_BUILD: fn() = || const {{ ::core::panic!(\"{{}}\", REPORT) }};\n\
+         static GPU_BUILD: fn() = gpu_build::<false>;\n\
          }};\n"
     )
 }

@@ -99,10 +99,17 @@ fn compiles_for_the_chosen_gpu() {
 
 #[test]
 fn a_mistake_is_one_ordinary_compiler_error() {
-    let project = Project::new("mistake", "words[0] = true;", "");
-    let report = project.build().unwrap_err();
-    assert_has(&report, "\nerror[E0308]: mismatched types");
-    assert_has(&report, "due to 1 previous error");
+    let project = Project::new("mistake", "", "");
+    for (body, error) in [
+        ("words[0] = true;", "\nerror[E0308]: mismatched types"),
+        ("words[0] = typo();", "\nerror[E0425]: cannot find function"),
+    ] {
+        project.set_handler(body);
+        let report = project.build().unwrap_err();
+        assert_has(&report, error);
+        assert_has(&report, "due to 1 previous error");
+        assert!(!report.contains("not for the GPU"), "{report}");
+    }
     project.set_handler("words[0] = 666666;");
     assert_has(&project.build().unwrap(), "666666");
 }
