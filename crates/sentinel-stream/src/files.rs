@@ -25,3 +25,8 @@ pub(crate) fn error(verb: &str, path: &Path, cause: io::Error) -> io::Error {
         format!("cannot {verb} {}: {cause}", path.display()),
     )
 }
+
+/// The innermost error's message, which is the one that names what went wrong.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,8 +1,17 @@
 //! Sentinel's image pipeline: packets in, processed images on the GPU, and UCX out.
 
+mod affinity;
+pub mod assembly;
+mod error;
 mod files;
 mod geometry;
+pub mod input;
+pub mod net;
 pub mod npy;
+pub mod source;
+pub mod wire;
 
+pub use affinity::pin_thread;
+pub use error::Error;
 pub use geometry::{Geometry, GeometryError};
 pub use sentinel_pixels::pattern;
