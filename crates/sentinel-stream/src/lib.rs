@@ -2,6 +2,7 @@
 
 mod affinity;
 pub mod assembly;
+pub mod egress;
 mod error;
 mod files;
 mod geometry;
