@@ -1,0 +1,139 @@
+//! Settings that several commands share, and the TOML file that can stand in for flags.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::error::ErrorKind;
+use clap::{Arg, Command, Parser};
+use sentinel_stream::wire::DEFAULT_PORT;
+use sentinel_stream::{Geometry, GeometryError};
+use toml::Value;
+
+/// The size of images, fragments and batches. Both ends of a stream must agree on them.
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Geometry (the same at both ends)", about = None, long_about = None)]
+pub struct GeometryArgs {
+    /// Pixels in a row [default: 256]
+    #[arg(long)]
+    pub width: Option<usize>,
+    /// Rows in an image [default: 256]
+    #[arg(long)]
+    pub height: Option<usize>,
+    /// Bytes of pixels in a packet; 1424 fits an MTU of 1500
+    #[arg(long, default_value_t = Geometry::STANDARD.fragment_bytes(), value_name = "BYTES")]
+    pub fragment_bytes: usize,
+    /// Images in a batch [default: 16, or as many as make 65535 fragments]
+    #[arg(long, value_name = "N")]
+    pub batch_images: Option<usize>,
+}
+
+impl GeometryArgs {
+    /// The geometry, with standard values for what was not given.
+    pub fn geometry(&self) -> Result<Geometry, GeometryError> {
+        let width = self.width.unwrap_or(Geometry::STANDARD.width());
+        let height = self.height.unwrap_or(Geometry::STANDARD.height());
+        Geometry::new(width, height, self.fragment_bytes, self.batch_images)
+    }
+}
+
+/// Gives a command the `--config` flag, which [`parse`] acts on.
+#[derive(clap::Args)]
+#[command(args_override_self = true, about = None, long_about = None)]
+pub struct ConfigArg {
+    /// Read settings from a TOML file whose keys are these flags' names; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// Parses the command line, with the settings of a `--config` file put in front of the flags.
+pub fn parse<Cli: Parser>() -> Result<Cli> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let mut cli = Cli::command();
+    cli.build();
+    if let Ok(matches) = Cli::command()
+        .ignore_errors(true)
+        .try_get_matches_from(&words)
+        && let Some((name, given)) = matches.subcommand()
+        && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
+        && let Some(command) = cli.find_subcommand(name)
+        && let Some(position) = words.iter().position(|word| word == name)
+    {
+        let flags = read_flags(path, command)
+            .with_context(|| format!("cannot use the settings in {}", path.display()))?;
+        words.splice(position + 1..position + 1, flags);
+    }
+    Ok(Cli::parse_from(words))
+}
+
+fn read_flags(path: &Path, command: &Command) -> Result<Vec<OsString>> {
+    let table: toml::Table = std::fs::read_to_string(path)?.parse()?;
+    let mut flags = Vec::new();
+    for (key, value) in &table {
+        let name = key.replace('_', "-");
+        let is_setting =
+            |arg: &&Arg| arg.get_long() == Some(&name) && !["config", "help"].contains(&&*name);
+        let Some(arg) = command.get_arguments().find(is_setting) else {
+            bail!(
+                "`{key}` is not a setting; the keys are the flags of `sentinel {command} --help`, in no [section]"
+            );
+        };
+        let flag = match value {
+            Value::Boolean(false) if !arg.get_action().takes_values() => continue,
+            Value::Boolean(true) if !arg.get_action().takes_values() => format!("--{name}"),
+            _ => format!(
+                "--{name}={}",
+                as_text(value).with_context(|| format!("`{key}` takes a number or a string"))?
+            ),
+        };
+        // Checked alone, so that the message can name the file.
+        match command
+            .clone()
+            .try_get_matches_from([command.get_name(), &flag])
+        {
+            Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
+                let message = error.to_string();
+                bail!(
+                    "{}",
+                    message
+                        .split("\n\n")
+                        .next()
+                        .unwrap_or_default()
+                        .trim_start_matches("error: ")
+                );
+            }
+            _ => flags.push(flag.into()),
+        }
+    }
+    Ok(flags)
+}
+
+fn as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(number) => Some(number.to_string()),
+        Value::Float(number) => Some(number.to_string()),
+        Value::Array(items) => Some(
+            items
+                .iter()
+                .map(as_text)
+                .collect::<Option<Vec<_>>>()?
+                .join(","),
+        ),
+        _ => None,
+    }
+}
+
+/// Parses `HOST:PORT`, or `HOST` with the stream's default port.
+pub fn udp_address(text: &str) -> Result<SocketAddr> {
+    if text.parse::<u64>().is_ok() {
+        bail!("give an address too, as in 127.0.0.1:{text}");
+    }
+    let mut found = match text.parse::<IpAddr>() {
+        Ok(ip) => return Ok((ip, DEFAULT_PORT).into()),
+        Err(_) if text.contains(':') => text.to_socket_addrs()?,
+        Err(_) => (text, DEFAULT_PORT).to_socket_addrs()?,
+    };
+    found.next().context("the name has no address")
+}

@@ -1,0 +1,21 @@
+//! Ctrl-C.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+/// A flag that SIGINT or SIGTERM sets, from the first call on. A second signal ends the process.
+pub fn stop_flag() -> &'static AtomicBool {
+    static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+        let stop = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, Arc::clone(&stop))
+                .and_then(|_| flag::register(signal, Arc::clone(&stop)))
+                .expect("these signals can be caught");
+        }
+        stop
+    });
+    &STOP
+}
