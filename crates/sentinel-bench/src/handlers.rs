@@ -1,0 +1,84 @@
+//! The handlers that are timed.
+
+use sentinel_kernel::{Block, Command, Fault, Grid, Handler, InOut, Thread, table};
+use sentinel_ops::Saxpy;
+
+/// The update of the dependent rows. The result shows a command that is lost, repeated or reordered.
+#[inline(always)]
+pub fn mix(word: u32, value: u32) -> u32 {
+    word.wrapping_mul(31).wrapping_add(value)
+}
+
+/// Writes `value` plus its index to each word.
+#[derive(Command)]
+pub struct Write<'a> {
+    pub words: InOut<'a, u32>,
+    pub value: u32,
+}
+
+impl Handler for Write<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        for (i, word) in self.words.share(lanes) {
+            *word = self.value.wrapping_add(i as u32);
+        }
+        Ok(())
+    }
+}
+
+/// Mixes `value` into one word.
+#[derive(Command)]
+pub struct MixOne<'a> {
+    pub word: InOut<'a, u32>,
+    pub value: u32,
+}
+
+impl Handler for MixOne<'_> {
+    type Scope = Thread;
+
+    fn run(self, lane: &Thread) -> Result<(), Fault> {
+        let word = &mut self.word.whole(lane)[0];
+        *word = mix(*word, self.value);
+        Ok(())
+    }
+}
+
+macro_rules! mix_all {
+    ($name:ident, $scope:ty) => {
+        /// Mixes `value` into every word.
+        #[derive(Command)]
+        pub struct $name<'a> {
+            pub words: InOut<'a, u32>,
+            pub value: u32,
+        }
+
+        impl Handler for $name<'_> {
+            type Scope = $scope;
+
+            fn run(self, lanes: &$scope) -> Result<(), Fault> {
+                for (_, word) in self.words.share(lanes) {
+                    *word = mix(*word, self.value);
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+mix_all!(MixBlock, Block);
+mix_all!(MixGrid, Grid);
+
+/// Replies with the mix of its two arguments.
+#[derive(Command)]
+pub struct Answer(pub u32, pub u32);
+
+impl Handler<u32> for Answer {
+    type Scope = Thread;
+
+    fn run(self, _: &Thread) -> Result<u32, Fault> {
+        Ok(mix(self.0, self.1))
+    }
+}
+
+table!(pub Timed { Write, MixOne, MixBlock, MixGrid, Answer, Saxpy });

@@ -1,0 +1,46 @@
+//! `resident.*`: what bounded residency costs the bus and its neighbours.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use sentinel_host::Residency;
+
+use super::Run;
+use super::bus::Writer;
+use super::timing::{Samples, spin_until, timed};
+
+pub fn measure(run: &mut Run) -> Result<()> {
+    let default = paced(run, Residency::default(), Duration::from_millis(1), run.scaled(2000))?;
+    run.record("resident.paced_1khz.p50_us", default.micros(0.5));
+    let warm = paced(run, Residency::WARM, Duration::from_micros(100), run.scaled(100_000))?;
+    run.record("resident.warm.p999_us", warm.micros(0.999));
+
+    let mut writer = Writer::new(run.open(|_| {})?)?;
+    let wakes = (1..=run.scaled(300) as u32).map(|value| {
+        while writer.bus.is_running() {}
+        // By now the supervisor has gone to sleep too.
+        spin_until(Instant::now() + Duration::from_millis(2));
+        ensure!(!writer.bus.is_running(), "an idle bus did not stay parked");
+        timed(|| writer.trip(value))
+    });
+    let wakes = wakes.collect::<Result<Samples>>()?;
+    run.record("resident.wake.p50_us", wakes.micros(0.5));
+    writer.check()?;
+
+    #[cfg(feature = "cuda")]
+    if run.on_gpu() {
+        super::neighbour::measure(run)?;
+    }
+    Ok(())
+}
+
+fn paced(run: &Run, residency: Residency, period: Duration, count: usize) -> Result<Samples> {
+    let mut writer = Writer::new(run.open(|config| config.residency = residency)?)?;
+    let (mut times, start) = (Vec::with_capacity(count), Instant::now());
+    for value in 1..=count as u32 {
+        spin_until(start + period * value);
+        times.push(timed(|| writer.trip(value))?);
+    }
+    writer.check()?;
+    Ok(times.into_iter().collect())
+}

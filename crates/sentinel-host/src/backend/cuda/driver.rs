@@ -1,0 +1,145 @@
+//! The driver's errors, contexts and streams.
+//!
+//! This goes through `cust::sys`, since `cust`'s own types drop `NON_BLOCKING` from a stream, replace
+//! the caller's current context, and hide newer errors.
+
+use std::ffi::{CStr, c_int, c_uint};
+use std::ptr;
+
+use cust::sys::{self, CUcontext, CUdevice, CUresult, CUstream, CUstreamCaptureMode};
+
+use crate::{Error, Result};
+
+// `cust::sys` has only the first versions, which need a kernel module option.
+unsafe extern "C" {
+    pub fn cuStreamWaitValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint) -> u32;
+    pub fn cuStreamWriteValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint) -> u32;
+    /// Declared again because a newer driver's codes are not all values of `CUresult`.
+    #[allow(clashing_extern_declarations)]
+    fn cuGetErrorName(code: u32, name: *mut *const std::ffi::c_char) -> u32;
+}
+
+pub const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
+pub const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
+pub const NO_DEVICE: u32 = CUresult::CUDA_ERROR_NO_DEVICE as u32;
+pub const STUB_LIBRARY: u32 = CUresult::CUDA_ERROR_STUB_LIBRARY as u32;
+pub const UNSUPPORTED_PTX: u32 = CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as u32;
+
+pub fn error_name(code: u32) -> String {
+    let mut name = ptr::null();
+    // SAFETY: on success the driver points `name` at a static string.
+    match unsafe { cuGetErrorName(code, &mut name) } {
+        // SAFETY: as above.
+        0 => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
+        _ => format!("CUDA error {code}"),
+    }
+}
+
+pub fn checked(call: &'static str, code: u32) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::Driver { call, name: error_name(code) }) }
+}
+
+/// Calls a driver function and turns its code into a `Result`.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::backend::cuda::driver::checked(stringify!($function), cust::sys::$function($($argument),*) as u32)
+    };
+}
+pub(crate) use call;
+
+/// A share of a device's primary context, the one that the CUDA runtime and PyTorch use.
+pub struct Context {
+    device: CUdevice,
+    handle: CUcontext,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn retain(device: u32) -> Result<Self> {
+        let (device, mut handle) = (device as c_int, ptr::null_mut());
+        // SAFETY: `handle` is a valid place for the result.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
+        Ok(Self { device, handle })
+    }
+
+    /// Makes the context current, and keeps this thread's calls from spoiling a graph capture
+    /// elsewhere, until the guard is dropped.
+    pub fn enter(&self) -> Result<Entered> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is retained, and the guard undoes both calls.
+        unsafe {
+            call!(cuCtxPushCurrent_v2(self.handle))?;
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+        }
+        Ok(Entered(mode))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: releases the share that `retain` took.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+/// Holds the thread's earlier capture mode.
+pub struct Entered(CUstreamCaptureMode);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: undoes `enter`, on its thread.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&mut self.0);
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+        }
+    }
+}
+
+/// A stream that does not synchronize with the default one.
+pub struct Stream(pub CUstream);
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Sync for Stream {}
+
+impl Stream {
+    pub fn new(_: &Entered) -> Result<Self> {
+        let mut stream = ptr::null_mut();
+        // SAFETY: `stream` is a valid place for the result.
+        unsafe { call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint)) }?;
+        Ok(Self(stream))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.0)) }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is live, and the driver lets its work finish.
+        unsafe { sys::cuStreamDestroy_v2(self.0) };
+    }
+}
+
+/// Has `later` wait for the work that `earlier` has now.
+///
+/// # Safety
+///
+/// Both must be live streams of the entered context.
+pub unsafe fn order(_: &Entered, earlier: CUstream, later: CUstream) -> Result<()> {
+    let mut event = ptr::null_mut();
+    // SAFETY: promised by the caller. An event may be destroyed while it is waited for.
+    unsafe {
+        call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint))?;
+        let ordered = call!(cuEventRecord(event, earlier)).and_then(|()| call!(cuStreamWaitEvent(later, event, 0)));
+        sys::cuEventDestroy_v2(event);
+        ordered
+    }
+}

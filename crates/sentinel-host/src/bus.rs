@@ -1,0 +1,135 @@
+//! Opening, steering and closing a bus.
+
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sentinel_kernel::Table;
+
+use crate::residency::Session;
+use crate::shared::Shared;
+use crate::{Config, Error, Monitor, Queue, Result, Stats, trace};
+
+/// A resident kernel that runs the handlers of table `T`, together with its first [`Queue`], which
+/// it dereferences to.
+///
+/// A process may have several, on any devices. When a bus and all its other queues have been
+/// dropped, it finishes the commands that were submitted and stops. Buffers may outlive it.
+pub struct Bus<T: Table>(Queue<T>);
+
+impl<T: Table<State = ()>> Bus<T> {
+    /// Opens a bus with the default settings.
+    pub fn open() -> Result<Self> {
+        Self::open_with(Config::default())
+    }
+
+    /// Opens a bus.
+    pub fn open_with(config: Config) -> Result<Self> {
+        Self::open_with_state(config, ())
+    }
+}
+
+impl<T: Table> Bus<T> {
+    /// Opens a bus whose handlers can read `state`.
+    pub fn open_with_state(config: Config, state: T::State) -> Result<Self> {
+        let shared = Arc::new(Shared::open::<T>(config, state)?);
+        let bus = Self(Queue::new(Arc::new(Session::start(shared)?))?);
+        bus.launch()?;
+        // Last, so that the bus's own threads do not inherit it.
+        if let Some(scheduling) = bus.shared().config.scheduling {
+            scheduling.apply()?;
+        }
+        Ok(bus)
+    }
+
+    /// Another queue, with a ring of its own, for another thread.
+    pub fn queue(&self) -> Result<Queue<T>> {
+        Queue::new(Arc::clone(self.session()))
+    }
+
+    /// A handle through which other threads can watch the bus.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(Arc::clone(self.shared()))
+    }
+
+    /// The bus's counters.
+    pub fn stats(&self) -> Stats {
+        self.monitor().stats()
+    }
+
+    /// Whether the kernel is on the device or on its way there, and not parked.
+    pub fn is_running(&self) -> bool {
+        self.monitor().is_running()
+    }
+
+    /// Lets the commands so far finish, and waits until the kernel has left the device. Whatever the
+    /// residency, it stays away until the next submit or [`launch`](Self::launch).
+    pub fn park(&self, timeout: Duration) -> Result<()> {
+        let (shared, start) = (self.shared(), Instant::now());
+        self.finish_all(timeout)?;
+        let parked = shared.while_parked(timeout.saturating_sub(start.elapsed()), || {
+            shared.handshake.set_warm(false);
+            shared.device().flush_output();
+        });
+        parked.map_err(|error| if matches!(error, Error::Timeout(_)) { Error::Timeout(timeout) } else { error })
+    }
+
+    /// Launches the kernel if it is parked, so that the next command does not wait for that.
+    pub fn launch(&self) -> Result<()> {
+        self.shared().alive().and_then(|()| self.shared().wake())
+    }
+
+    /// Gives back to the driver the memory that dropped buffers have left in the bus's cache.
+    pub fn trim(&self) {
+        self.shared().heap.trim(self.shared());
+    }
+
+    /// Writes the commands that [`Config::trace`] has kept, once they have finished, as a JSON file
+    /// that Perfetto opens.
+    pub fn write_trace(&self, output: impl io::Write) -> Result<()> {
+        let shared = self.shared();
+        if shared.config.trace == 0 {
+            return Err(Error::Invalid("tracing is off: open the bus with `Config::trace` above 0".into()));
+        }
+        self.finish_all(shared.config.timeout)?;
+        trace::write(shared, output).map_err(|error| Error::System(format!("cannot write the trace ({error})")))
+    }
+
+    /// Lets the commands so far finish on every queue, and closes the bus unless other queues remain.
+    /// Unlike a drop, it reports a timeout, or a failure that nobody has acknowledged.
+    ///
+    /// If a handler never ends, the memory that it might use is leaked.
+    pub fn shutdown(self, timeout: Duration) -> Result<()> {
+        if let Err(error) = self.finish_all(timeout) {
+            if Arc::strong_count(self.session()) == 1 {
+                self.session().given_up.get_or_init(|| ());
+            }
+            return Err(error);
+        }
+        let shared = self.shared();
+        shared.channels().try_for_each(|channel| shared.outcome(channel, channel.completed()))
+    }
+
+    /// Waits for what every queue has submitted so far.
+    fn finish_all(&self, timeout: Duration) -> Result<()> {
+        let heads: Vec<_> = self.shared().channels().map(|channel| (channel, channel.head())).collect();
+        self.shared().wait_until(timeout, || heads.iter().all(|(channel, head)| channel.completed() >= *head))
+    }
+}
+
+impl<T: Table> Deref for Bus<T> {
+    type Target = Queue<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Queue<T> {
+        &self.0
+    }
+}
+
+impl<T: Table> DerefMut for Bus<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Queue<T> {
+        &mut self.0
+    }
+}

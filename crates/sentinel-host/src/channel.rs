@@ -1,0 +1,73 @@
+//! What every thread can see of one queue.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+use sentinel_kernel::internal::HandlerInfo;
+use sentinel_kernel::wire::{Cause, Ring, Status, Text};
+
+use crate::Failure;
+use crate::reply::Replies;
+use crate::shared::Permanent;
+use crate::tally::Tally;
+use crate::trace::TraceLog;
+
+/// One queue's ring and status. It outlives each [`Queue`](crate::Queue) that is given it.
+pub struct Channel {
+    pub index: usize,
+    pub ring: Ring,
+    pub status: Permanent<Status>,
+    /// The position after the last packet submitted.
+    pub head: CachePadded<AtomicU64>,
+    /// Marks the packets that do not end a command: waits, and all but the last of a large one.
+    pub overhead: Tally,
+    pub replies: Replies,
+    pub trace: TraceLog,
+    /// The waits for streams that have been submitted.
+    pub gates: AtomicU64,
+    /// Whether a `Queue` has it.
+    pub taken: AtomicBool,
+}
+
+impl Channel {
+    #[inline]
+    pub fn head(&self) -> u64 {
+        self.head.load(Acquire)
+    }
+
+    #[inline]
+    pub fn completed(&self) -> u64 {
+        self.status.progress.completed()
+    }
+
+    /// The commands that have completed, and those that have been submitted and have not.
+    pub fn commands(&self) -> (u64, u64) {
+        let (completed, overhead) = self.overhead.reached(|| self.completed());
+        let submitted = self.head().saturating_sub(self.overhead.marks());
+        (completed - overhead, submitted.saturating_sub(completed - overhead))
+    }
+
+    /// The first failure that has not been acknowledged.
+    #[cold]
+    pub fn failure(&self, handlers: &[Option<HandlerInfo>]) -> Failure {
+        const CAUSES: [Cause; 4] = [Cause::Panicked, Cause::Diverged, Cause::UnknownOpcode, Cause::Dependency];
+        let (record, errors) = (&self.status.failure, self.status.progress.errors.acquire());
+        let text = |text: &Text| String::from_utf8_lossy(&text.bytes().collect::<Vec<_>>()).into_owned();
+        let cause = CAUSES.into_iter().find(|&cause| cause as u64 == record.cause.load()).unwrap_or(Cause::Returned);
+        let opcode = record.opcode.load() as u32;
+        let handler = handlers.get(opcode as usize).copied().flatten().filter(|_| cause != Cause::Dependency);
+        Failure {
+            queue: self.index,
+            command: record.position.load(),
+            handler: handler.map_or("", |handler| handler.name),
+            opcode,
+            cause,
+            message: text(&record.message),
+            code: record.code.load() as u32,
+            file: text(&record.file),
+            line: record.line.load() as u32,
+            count: errors.saturating_sub(self.status.acknowledged.load()),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The one `unsafe` door: memory that the bus did not allocate, and commands as raw words.
+//!
+//! The bus does not track such memory. **Wait for a ticket or a fence before you free it, or touch
+//! it in any other way.** A device synchronization is not enough: it waits for the kernel to park,
+//! which it may do with commands still in the ring.
+#![allow(unsafe_code)]
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use sentinel_kernel::internal::Extent;
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
+
+use crate::queue::WhenFull;
+use crate::shared::Shared;
+use crate::{Queue, Result, Ticket};
+
+#[track_caller]
+#[inline(always)]
+fn extent<T>(address: u64, len: usize) -> Extent {
+    assert!(address != 0 && address.is_multiple_of(align_of::<T>() as u64), "the address is null or not aligned for its elements");
+    Extent { address, len: len.try_into().expect("a handle has fewer than 2^32 elements"), tracker: ptr::null() }
+}
+
+/// A handle through which a command reads `len` elements at a device address.
+///
+/// # Safety
+///
+/// Until each command that is sent the handle has finished, the device must be able to read them,
+/// and nothing may write those that a handler reads.
+///
+/// # Panics
+///
+/// If the address is null or misaligned, or `len` is 2³² or more.
+#[track_caller]
+#[inline(always)]
+pub unsafe fn read<'a, T: Pod>(address: u64, len: usize) -> In<'a, T> {
+    // SAFETY: promised by the caller.
+    unsafe { In::from_extent(extent::<T>(address, len)) }
+}
+
+/// A handle through which a command reads and writes `len` elements at a device address.
+///
+/// # Safety
+///
+/// While the command runs, they must be valid, and nothing else may read or write them.
+///
+/// # Panics
+///
+/// As [`read`].
+#[track_caller]
+#[inline(always)]
+pub unsafe fn write<'a, T: Pod>(address: u64, len: usize) -> InOut<'a, T> {
+    // SAFETY: promised by the caller.
+    unsafe { InOut::from_extent(extent::<T>(address, len)) }
+}
+
+/// A handle through which commands update `len` elements at a device address atomically.
+///
+/// # Safety
+///
+/// While the commands run, they must be valid, and every other access must be an atomic of this GPU.
+///
+/// # Panics
+///
+/// As [`read`].
+#[track_caller]
+#[inline(always)]
+pub unsafe fn atomics<'a, T: AtomicNumber>(address: u64, len: usize) -> Atomics<'a, T> {
+    // SAFETY: promised by the caller.
+    unsafe { Atomics::from_extent(extent::<T>(address, len)) }
+}
+
+/// Host memory that the device can reach for as long as this lives.
+pub struct Registration {
+    shared: Arc<Shared>,
+    start: usize,
+    address: u64,
+}
+
+impl Registration {
+    /// The memory's address on the device, for [`read`] and [`write()`].
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // If a handler never ends, the pages stay pinned.
+        let _ = self.shared.while_parked(self.shared.config.timeout, || {
+            // SAFETY: `register` gave this start, and its caller keeps the memory until now.
+            unsafe { self.shared.device().unregister(self.start as *mut u8) }
+        });
+    }
+}
+
+impl<T: Table> Queue<T> {
+    /// Pins host memory that was allocated elsewhere, such as a packet ring, and maps it for the device.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay mapped until the registration is dropped, and every command that uses
+    /// it must have finished by then.
+    pub unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Registration> {
+        let start = memory.cast::<u8>().as_ptr();
+        // SAFETY: promised by the caller.
+        let address = unsafe { self.shared().device().register(start, memory.len()) }?;
+        Ok(Registration { shared: Arc::clone(self.shared()), start: start as usize, address })
+    }
+
+    /// Sends words to the handler with this opcode, as [`submit`](Self::submit) does a command.
+    ///
+    /// The words are its fields in order: plain data padded to whole words, and each handle as the
+    /// low and high half of its address, then its length. Missing words are 0 and spare ones are
+    /// ignored. An opcode that the table lacks makes a command that fails.
+    ///
+    /// # Safety
+    ///
+    /// Each handle among the words must be as [`read`], [`write()`] or [`atomics`] asks, and a list's
+    /// count must be within its room.
+    #[inline(always)]
+    pub unsafe fn submit_raw<const N: usize>(&mut self, opcode: u32, words: [u32; N]) -> Result<Ticket> {
+        // SAFETY: promised by the caller.
+        unsafe { self.producer.send_raw(opcode, words, WhenFull::Wait) }
+    }
+
+    /// As [`submit_raw`](Self::submit_raw), but gives [`Error::Full`](crate::Error::Full) at once.
+    ///
+    /// # Safety
+    ///
+    /// As for `submit_raw`.
+    #[inline(always)]
+    pub unsafe fn try_submit_raw<const N: usize>(&mut self, opcode: u32, words: [u32; N]) -> Result<Ticket> {
+        // SAFETY: promised by the caller.
+        unsafe { self.producer.send_raw(opcode, words, WhenFull::Refuse) }
+    }
+}

@@ -1,0 +1,94 @@
+//! The CPU half: each block is an OS thread, and each of its GPU threads a coroutine.
+
+mod memory;
+mod scheduler;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use memory::*;
+pub use scheduler::{CpuBlock, block_memory, scratch, thread_count, thread_index};
+use scheduler::{Meeting, Pause, pause};
+
+/// The lead only runs when a worker lets it, so it publishes at every chance.
+pub const PUBLISH_INTERVAL_NS: u64 = 0;
+
+pub fn warp_index() -> u32 {
+    thread_index() / 32
+}
+
+pub fn now() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
+
+/// Lanes run in turn, so the first, which may be alone, and the last are enough.
+pub fn watches_clock(lane: u32, lanes: u32) -> bool {
+    lane == 0 || lane == lanes - 1
+}
+
+pub fn sleep(ns: u64) {
+    std::thread::sleep(Duration::from_nanos(ns));
+}
+
+pub fn relax() {
+    pause(Pause::Meet(Meeting::Rest, false));
+}
+
+pub fn checkpoint() {
+    pause(Pause::Checkpoint);
+}
+
+pub fn exit() -> ! {
+    pause(Pause::Exit);
+    unreachable!("a thread that has exited is never resumed")
+}
+
+pub fn barrier_sync<const ID: u32>(threads: u32) {
+    barrier_count::<ID>(threads, false);
+}
+
+pub fn barrier_arrive<const ID: u32>(threads: u32) {
+    pause(Pause::Meet(Meeting::Barrier { id: ID, threads, wait: false }, false));
+}
+
+pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
+    pause(Pause::Meet(Meeting::Barrier { id: ID, threads, wait: true }, vote))
+}
+
+pub fn ballot(vote: bool) -> u32 {
+    pause(Pause::Meet(Meeting::Ballot, vote))
+}
+
+/// A block's coroutines share one OS thread, and each caller has just met its warp in a ballot.
+pub fn warp_sync() {}
+
+/// Prints a line to standard output.
+pub fn print_line(text: core::fmt::Arguments<'_>) {
+    std::println!("{text}");
+}
+
+/// The operations on a float that IEEE 754 defines exactly.
+pub trait ExactMaths {
+    fn sqrt(x: Self) -> Self;
+    fn mul_add(x: Self, a: Self, b: Self) -> Self;
+    fn round_ties_even(x: Self) -> Self;
+    fn floor(x: Self) -> Self;
+    fn ceil(x: Self) -> Self;
+}
+
+macro_rules! exact_maths {
+    ($($float:ident),*) => {$(
+        impl ExactMaths for $float {
+            exact_maths!($float: sqrt(x), mul_add(x, a, b), round_ties_even(x), floor(x), ceil(x));
+        }
+    )*};
+    ($float:ident: $($name:ident($($arg:ident),*)),*) => {$(
+        #[inline]
+        fn $name($($arg: Self),*) -> Self {
+            $float::$name($($arg),*)
+        }
+    )*};
+}
+
+exact_maths!(f32, f64);

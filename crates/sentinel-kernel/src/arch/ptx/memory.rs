@@ -1,0 +1,313 @@
+//! Memory accesses whose address space, ordering or width must be exact.
+
+use core::arch::{asm, global_asm};
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+
+use crate::arch::Update;
+use crate::dispatch::BlockMemory;
+
+// Declared inside `asm!`, it would be allocated once for each inlined copy.
+global_asm!(".extern .shared .align 16 .b8 sentinel_shared[];");
+
+/// Keeps the address of [`BlockMemory`] from being null where shared memory starts at 0.
+pub const SHARED_OFFSET: usize = 16;
+
+/// The block's shared memory.
+///
+/// The reference holds an address in the shared space, not a generic one, which saves a conversion
+/// on each access. Its fields are all [`Local`] or [`Flag`], which use it only in `.shared` PTX.
+#[inline(always)]
+pub fn block_memory() -> &'static BlockMemory {
+    let address: usize;
+    // SAFETY: the host launches with room for the offset and a `BlockMemory`.
+    unsafe {
+        asm!("mov.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem));
+        &*((address + SHARED_OFFSET) as *const BlockMemory)
+    }
+}
+
+/// The generic address of the block's scratch memory.
+#[inline(always)]
+pub fn scratch() -> *mut u8 {
+    let address: usize;
+    // SAFETY: only converts an address.
+    unsafe { asm!("cvta.shared.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem)) };
+    (address + SHARED_OFFSET + size_of::<BlockMemory>()) as *mut u8
+}
+
+/// A value in shared memory, whose accesses are ordered by barriers.
+#[repr(transparent)]
+pub struct Local<T>(UnsafeCell<MaybeUninit<T>>);
+
+impl<T: Copy> Local<T> {
+    /// The widest access that divides `T`.
+    const STEP: usize = match align_of::<T>() {
+        align @ (4 | 8 | 16) => align,
+        _ => panic!("a `Local` is aligned to 4, 8 or 16 bytes"),
+    };
+
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        for offset in (0..size_of::<T>()).step_by(Self::STEP) {
+            let (from, mut words) = (self.0.get() as usize + offset, [0u32; 4]);
+            let [a, b, c, d] = &mut words;
+            // SAFETY: the access is aligned and within the value.
+            unsafe {
+                match Self::STEP {
+                    4 => asm!("ld.shared.u32 {}, [{}];", out(reg32) *a, in(reg64) from, options(pure, readonly)),
+                    8 => asm!("ld.shared.v2.u32 {{{}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, in(reg64) from, options(pure, readonly)),
+                    _ => asm!("ld.shared.v4.u32 {{{}, {}, {}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, out(reg32) *c, out(reg32) *d, in(reg64) from, options(pure, readonly)),
+                }
+                value.as_mut_ptr().byte_add(offset).cast::<u32>().copy_from_nonoverlapping(words.as_ptr(), Self::STEP / 4);
+            }
+        }
+        // SAFETY: the dispatcher reads only what it has set, or types that any bits are valid for.
+        unsafe { value.assume_init() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        for offset in (0..size_of::<T>()).step_by(Self::STEP) {
+            let (to, mut words) = (self.0.get() as usize + offset, [0u32; 4]);
+            // SAFETY: the access is aligned and within the value, and no `T` in use has padding.
+            unsafe {
+                (&raw const value).byte_add(offset).cast::<u32>().copy_to_nonoverlapping(words.as_mut_ptr(), Self::STEP / 4);
+                let [a, b, c, d] = words;
+                match Self::STEP {
+                    4 => asm!("st.shared.u32 [{}], {};", in(reg64) to, in(reg32) a),
+                    8 => asm!("st.shared.v2.u32 [{}], {{{}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b),
+                    _ => asm!("st.shared.v4.u32 [{}], {{{}, {}, {}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d),
+                }
+            }
+        }
+    }
+}
+
+/// Runs one PTX instruction on the cell `$cell`, with `{at}` for its address.
+macro_rules! access {
+    ($cell:expr, $($text:expr),+ $(; $($operands:tt)*)?) => {
+        // SAFETY: an aligned, atomic access to a live `UnsafeCell`.
+        unsafe { asm!(concat!($($text),+), at = in(reg64) $cell.get(), $($($operands)*)?) }
+    };
+}
+
+/// A word in shared memory that warps use between barriers.
+///
+/// Concurrent accesses are read-modify-writes, the only kind that racecheck accepts.
+#[repr(transparent)]
+pub struct Flag(UnsafeCell<u32>);
+
+impl Flag {
+    /// Reads a value that a barrier has ordered.
+    #[inline(always)]
+    pub fn get(&self) -> u32 {
+        let value;
+        access!(self.0, "ld.relaxed.cta.shared.u32 {value}, [{at}];"; value = out(reg32) value);
+        value
+    }
+
+    /// Writes a value that a barrier will order.
+    #[inline(always)]
+    pub fn set(&self, value: u32) {
+        access!(self.0, "st.relaxed.cta.shared.u32 [{at}], {value};"; value = in(reg32) value);
+    }
+
+    #[inline(always)]
+    pub fn acquire(&self) -> u32 {
+        let value;
+        access!(self.0, "atom.acquire.cta.shared.or.b32 {value}, [{at}], 0;"; value = out(reg32) value);
+        value
+    }
+
+    #[inline(always)]
+    pub fn release(&self, value: u32) {
+        access!(self.0, "atom.release.cta.shared.exch.b32 _, [{at}], {value};"; value = in(reg32) value);
+    }
+
+    /// Sets `bits` and returns the old value.
+    #[inline(always)]
+    pub fn raise(&self, bits: u32) -> u32 {
+        let old;
+        access!(self.0, "atom.acq_rel.cta.shared.or.b32 {old}, [{at}], {bits};"; old = out(reg32) old, bits = in(reg32) bits);
+        old
+    }
+}
+
+/// A word in global memory, shared with the whole system or only within the GPU.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Word<const SYSTEM: bool>(UnsafeCell<u64>);
+
+/// As `access!`, in the scope of a `Word<SYSTEM>`.
+macro_rules! scoped {
+    ($cell:expr, $operation:literal, $rest:literal; $($operands:tt)*) => {
+        if SYSTEM {
+            access!($cell, $operation, ".sys.global.", $rest; $($operands)*)
+        } else {
+            access!($cell, $operation, ".gpu.global.", $rest; $($operands)*)
+        }
+    };
+}
+
+#[expect(missing_docs, reason = "documented in the CPU half")]
+impl<const SYSTEM: bool> Word<SYSTEM> {
+    #[inline(always)]
+    pub fn load(&self) -> u64 {
+        let value;
+        scoped!(self.0, "ld.relaxed", "u64 {value}, [{at}];"; value = out(reg64) value);
+        value
+    }
+
+    #[inline(always)]
+    pub fn acquire(&self) -> u64 {
+        let value;
+        scoped!(self.0, "ld.acquire", "u64 {value}, [{at}];"; value = out(reg64) value);
+        value
+    }
+
+    #[inline(always)]
+    pub fn store(&self, value: u64) {
+        scoped!(self.0, "st.relaxed", "u64 [{at}], {value};"; value = in(reg64) value);
+    }
+
+    #[inline(always)]
+    pub fn release(&self, value: u64) {
+        scoped!(self.0, "st.release", "u64 [{at}], {value};"; value = in(reg64) value);
+    }
+}
+
+/// Only device words have read-modify-writes: on host memory they need not be atomic.
+impl Word<false> {
+    #[inline(always)]
+    pub(crate) fn add(&self, amount: u64) -> u64 {
+        let old;
+        access!(self.0, "atom.acq_rel.gpu.global.add.u64 {old}, [{at}], {amount};"; old = out(reg64) old, amount = in(reg64) amount);
+        old
+    }
+
+    /// As `add`, but only a release, and without waiting for the old value.
+    #[inline(always)]
+    pub(crate) fn signal(&self, amount: u64) {
+        access!(self.0, "red.release.gpu.global.add.u64 [{at}], {amount};"; amount = in(reg64) amount);
+    }
+
+    /// Sets `bits` and returns the old value.
+    #[inline(always)]
+    pub(crate) fn raise(&self, bits: u64) -> u64 {
+        let old;
+        access!(self.0, "atom.acquire.gpu.global.or.b64 {old}, [{at}], {bits};"; old = out(reg64) old, bits = in(reg64) bits);
+        old
+    }
+
+    /// Drops this SM's L1 cache, so that later loads see what relaxed loads before this saw.
+    ///
+    /// Any system-scope acquire does that. One on device memory takes a third of a fence's time.
+    #[inline(always)]
+    pub(crate) fn refresh(&self) {
+        access!(self.0, "ld.acquire.sys.global.u64 {value}, [{at}];"; value = out(reg64) _);
+    }
+}
+
+/// Sixteen bytes, the most that one access reads or writes atomically.
+#[derive(Default)]
+#[repr(C, align(16))]
+pub struct Unit([Word<true>; 2]);
+
+macro_rules! load_unit {
+    ($unit:expr, $ordering:literal) => {{
+        let (low, high): (u64, u64);
+        access!(
+            $unit.0[0].0, "{{ .reg .b128 unit; ld.", $ordering, ".sys.global.b128 unit, [{at}]; mov.b128 {{{low}, {high}}}, unit; }}";
+            low = out(reg64) low, high = out(reg64) high
+        );
+        bytemuck::cast([low, high])
+    }};
+}
+
+#[expect(missing_docs, reason = "documented in the CPU half")]
+impl Unit {
+    #[inline(always)]
+    pub fn low(&self) -> &Word<true> {
+        &self.0[0]
+    }
+
+    #[inline(always)]
+    pub fn load(&self) -> [u32; 4] {
+        load_unit!(self, "relaxed")
+    }
+
+    #[inline(always)]
+    pub fn acquire(&self) -> [u32; 4] {
+        load_unit!(self, "acquire")
+    }
+
+    #[inline(always)]
+    pub fn store(&self, words: [u32; 4]) {
+        let [low, high]: [u64; 2] = bytemuck::cast(words);
+        access!(
+            self.0[0].0, "{{ .reg .b128 unit; mov.b128 unit, {{{low}, {high}}}; st.relaxed.sys.global.b128 [{at}], unit; }}";
+            low = in(reg64) low, high = in(reg64) high
+        );
+    }
+}
+
+/// Orders everything that this thread has done or seen before its later stores, for the host too.
+#[inline(always)]
+pub fn release_fence() {
+    // SAFETY: only orders accesses.
+    unsafe { asm!("fence.acq_rel.sys;") }
+}
+
+/// Relaxed atomic accesses to a number in global or shared memory.
+pub trait AtomicAccess: bytemuck::Pod {
+    fn load(cell: &UnsafeCell<Self>) -> Self;
+    fn store(cell: &UnsafeCell<Self>, value: Self);
+    /// Returns the old value.
+    fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self;
+    /// Returns the old value.
+    fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self;
+}
+
+macro_rules! atomic_access {
+    ($number:ty, $reg:ident, $bits:literal, $($update:ident = $operation:literal),*) => {
+        impl AtomicAccess for $number {
+            #[inline(always)]
+            fn load(cell: &UnsafeCell<Self>) -> Self {
+                let value;
+                access!(cell, "ld.relaxed.gpu.", $bits, " {value}, [{at}];"; value = out($reg) value);
+                value
+            }
+
+            #[inline(always)]
+            fn store(cell: &UnsafeCell<Self>, value: Self) {
+                access!(cell, "st.relaxed.gpu.", $bits, " [{at}], {value};"; value = in($reg) value);
+            }
+
+            #[inline(always)]
+            fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self {
+                let old;
+                match update {
+                    $(Update::$update => access!(cell, "atom.relaxed.gpu.", $operation, " {old}, [{at}], {value};"; old = out($reg) old, value = in($reg) value),)*
+                    _ => access!(cell, "atom.relaxed.gpu.exch.", $bits, " {old}, [{at}], {value};"; old = out($reg) old, value = in($reg) value),
+                }
+                old
+            }
+
+            #[inline(always)]
+            fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self {
+                let old;
+                access!(cell, "atom.relaxed.gpu.cas.", $bits, " {old}, [{at}], {expected}, {value};"; old = out($reg) old, expected = in($reg) expected, value = in($reg) value);
+                old
+            }
+        }
+    };
+}
+
+atomic_access!(u32, reg32, "b32", Add = "add.u32", Min = "min.u32", Max = "max.u32", And = "and.b32", Or = "or.b32", Xor = "xor.b32");
+atomic_access!(i32, reg32, "b32", Add = "add.s32", Min = "min.s32", Max = "max.s32", And = "and.b32", Or = "or.b32", Xor = "xor.b32");
+atomic_access!(u64, reg64, "b64", Add = "add.u64", Min = "min.u64", Max = "max.u64", And = "and.b64", Or = "or.b64", Xor = "xor.b64");
+atomic_access!(i64, reg64, "b64", Add = "add.u64", Min = "min.s64", Max = "max.s64", And = "and.b64", Or = "or.b64", Xor = "xor.b64");
+atomic_access!(f32, reg32, "b32", Add = "add.f32");
+atomic_access!(f64, reg64, "b64", Add = "add.f64");

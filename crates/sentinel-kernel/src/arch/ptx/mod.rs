@@ -1,0 +1,205 @@
+//! The GPU half: all of Sentinel's inline PTX.
+//!
+//! `core::sync::atomic` loses its orderings on this target, and the aligned `bar.sync` is undefined
+//! once LLVM copies it into a divergent branch, so both are spelled out here.
+
+mod memory;
+
+use core::arch::asm;
+use core::fmt::{self, Write};
+
+pub use memory::*;
+
+/// How long the lead may keep finished work unpublished while more is running. A release costs
+/// about half a microsecond.
+pub const PUBLISH_INTERVAL_NS: u64 = 5_000;
+
+macro_rules! special_register {
+    ($(#[$doc:meta])* $name:ident, $register:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name() -> u32 {
+            let value;
+            // SAFETY: reads a register that is constant for the thread.
+            unsafe { asm!(concat!("mov.u32 {}, ", $register, ";"), out(reg32) value, options(pure, nomem)) };
+            value
+        }
+    };
+}
+
+special_register!(
+    /// This thread's index in its block.
+    thread_index, "%tid.x"
+);
+special_register!(
+    /// Threads in the block.
+    thread_count, "%ntid.x"
+);
+
+/// This warp's index in its block, in a form that `ptxas` knows to be the same in every lane.
+#[inline(always)]
+pub fn warp_index() -> u32 {
+    let index;
+    // SAFETY: called at the kernel's entry, where the whole warp is present.
+    unsafe { asm!("shfl.sync.idx.b32 {}, {}, 0, 31, -1;", out(reg32) index, in(reg32) thread_index() / 32) };
+    index
+}
+
+/// Nanoseconds on a clock that every block shares.
+#[inline(always)]
+pub fn now() -> u64 {
+    let time;
+    // SAFETY: reads a register.
+    unsafe { asm!("mov.u64 {}, %globaltimer;", out(reg64) time, options(nomem)) };
+    time
+}
+
+/// Whether this lane compares the time with the deadline after each step. Here all can, at once.
+#[inline(always)]
+pub fn watches_clock(_lane: u32, _lanes: u32) -> bool {
+    true
+}
+
+/// Suspends the thread for about `ns`.
+#[inline(always)]
+pub fn sleep(ns: u64) {
+    // SAFETY: only delays the thread.
+    unsafe { asm!("nanosleep.u32 {};", in(reg32) ns as u32, options(nomem)) }
+}
+
+/// Marks a turn of a spin loop. A GPU schedules its warps by itself.
+#[inline(always)]
+pub fn relax() {}
+
+/// Lets the lead look at the workers' progress. On a GPU it is looking all the time.
+#[inline(always)]
+pub fn checkpoint() {}
+
+/// Ends this thread. Unlike a trap, this leaves the CUDA context healthy.
+#[inline(always)]
+pub fn exit() -> ! {
+    // SAFETY: no other thread refers to this one's stack.
+    unsafe { asm!("exit;", options(noreturn)) }
+}
+
+/// Waits until `threads` have reached barrier `ID`. A warp counts as 32 while any of it lives.
+#[inline(always)]
+pub fn barrier_sync<const ID: u32>(threads: u32) {
+    // SAFETY: the unaligned form is defined under divergence.
+    unsafe { asm!("barrier.sync {}, {};", const ID, in(reg32) threads) }
+}
+
+/// Counts towards barrier `ID` without waiting for it.
+#[inline(always)]
+pub fn barrier_arrive<const ID: u32>(threads: u32) {
+    // SAFETY: as in `barrier_sync`.
+    unsafe { asm!("barrier.arrive {}, {};", const ID, in(reg32) threads) }
+}
+
+/// Waits as [`barrier_sync`] does, and counts the live threads that voted yes.
+#[inline(always)]
+pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
+    let count;
+    // SAFETY: as in `barrier_sync`; the dispatcher uses no other operation on this barrier.
+    unsafe {
+        asm!(
+            "{{ .reg .pred vote; setp.ne.u32 vote, {vote}, 0; barrier.red.popc.u32 {count}, {id}, {threads}, vote; }}",
+            count = out(reg32) count, id = const ID, threads = in(reg32) threads, vote = in(reg32) u32::from(vote),
+        );
+    }
+    count
+}
+
+/// Waits for the warp's live lanes, and returns a bit for each that voted yes.
+#[inline(always)]
+pub fn ballot(vote: bool) -> u32 {
+    let votes;
+    // SAFETY: from sm_70 on, lanes may reach the vote by different paths.
+    unsafe {
+        asm!(
+            "{{ .reg .pred vote; setp.ne.u32 vote, {vote}, 0; vote.sync.ballot.b32 {votes}, vote, -1; }}",
+            votes = out(reg32) votes, vote = in(reg32) u32::from(vote),
+        );
+    }
+    votes
+}
+
+/// Waits for the warp's live lanes and orders their memory accesses.
+#[inline(always)]
+pub fn warp_sync() {
+    // SAFETY: as in `ballot`.
+    unsafe { asm!("bar.warp.sync -1;") }
+}
+
+/// The operations on a float that have an exact instruction.
+pub trait ExactMaths {
+    fn sqrt(x: Self) -> Self;
+    fn mul_add(x: Self, a: Self, b: Self) -> Self;
+    fn round_ties_even(x: Self) -> Self;
+    fn floor(x: Self) -> Self;
+    fn ceil(x: Self) -> Self;
+}
+
+macro_rules! exact_maths {
+    ($float:ident, $reg:ident, $suffix:literal) => {
+        impl ExactMaths for $float {
+            exact_maths!($reg, sqrt(x), "sqrt.rn", $suffix);
+            exact_maths!($reg, mul_add(x, a, b), "fma.rn", $suffix);
+            exact_maths!($reg, round_ties_even(x), "cvt.rni", $suffix, $suffix);
+            exact_maths!($reg, floor(x), "cvt.rmi", $suffix, $suffix);
+            exact_maths!($reg, ceil(x), "cvt.rpi", $suffix, $suffix);
+        }
+    };
+    ($reg:ident, $name:ident($($arg:ident),*), $($operation:literal),*) => {
+        #[inline(always)]
+        fn $name($($arg: Self),*) -> Self {
+            let result;
+            // SAFETY: arithmetic on registers.
+            unsafe {
+                asm!(
+                    concat!($($operation,)* " {}", $(exact_maths!(operand $arg),)* ";"),
+                    out($reg) result, $(in($reg) $arg,)* options(pure, nomem),
+                );
+            }
+            result
+        }
+    };
+    (operand $arg:ident) => {
+        ", {}"
+    };
+}
+
+exact_maths!(f32, reg32, ".f32");
+exact_maths!(f64, reg64, ".f64");
+
+/// Appends a line, cut to 255 bytes, to the driver's output buffer.
+pub fn print_line(text: fmt::Arguments<'_>) {
+    struct Line([u8; 256], usize);
+
+    impl Write for Line {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            for (place, byte) in self.0[..255].iter_mut().skip(self.1).zip(text.bytes()) {
+                *place = byte;
+                self.1 += 1;
+            }
+            Ok(())
+        }
+    }
+
+    unsafe extern "C" {
+        fn vprintf(format: *const u8, arguments: *const *const u8) -> i32;
+    }
+
+    let mut line = Line([0; 256], 0);
+    // An error can only come from a user's `Display`; what it wrote until then is still printed.
+    let _ = line.write_fmt(text);
+    // SAFETY: both strings end in a zero, and the format takes exactly one string.
+    unsafe { vprintf(c"%s\n".as_ptr().cast(), &line.0.as_ptr()) };
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    // SAFETY: only the compiler makes a `Location`, always as a static.
+    let location = info.location().map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
+    crate::dispatch::panicked(location)
+}

@@ -1,0 +1,127 @@
+//! Arguments as 32-bit words, field by field.
+
+use bytemuck::Pod;
+
+use super::Extent;
+use crate::dispatch::{Packet, Staged};
+use crate::wire::{PACKET_WORDS, UNIT_WORDS};
+
+/// A field of a command: any [`Pod`] value, a buffer handle, or a [`List`](super::List).
+///
+/// # Safety
+///
+/// `encode` and `decode` must use exactly `WORDS` words and agree on them, and `track` must name
+/// every buffer that the decoded value can reach.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to the GPU",
+    note = "a command's field is `Pod` data, a buffer handle (`In`, `InOut`, `Atomics`) or a `List`"
+)]
+pub unsafe trait Argument<'a>: Sized {
+    #[doc(hidden)]
+    const WORDS: usize;
+    /// Whether it can reach a buffer.
+    #[doc(hidden)]
+    const TOUCHES: bool;
+    #[doc(hidden)]
+    fn encode(&self, encoder: &mut Encoder<'_>);
+    /// Names each buffer, and whether it may be written.
+    #[doc(hidden)]
+    fn track(&self, each: &mut impl FnMut(Extent, bool));
+    /// The words must come from `encode`, and be decoded at most once on each lane.
+    #[doc(hidden)]
+    unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
+}
+
+// SAFETY: any bytes are a valid `Pod`, and it holds no reference.
+unsafe impl<'a, T: Pod> Argument<'a> for T {
+    const WORDS: usize = size_of::<T>().div_ceil(4);
+    const TOUCHES: bool = false;
+
+    #[inline(always)]
+    fn encode(&self, encoder: &mut Encoder<'_>) {
+        let (words, rest) = bytemuck::bytes_of(self).as_chunks::<4>();
+        for &word in words {
+            encoder.word(u32::from_ne_bytes(word));
+        }
+        if !rest.is_empty() {
+            let mut word = [0; 4];
+            word[..rest.len()].copy_from_slice(rest);
+            encoder.word(u32::from_ne_bytes(word));
+        }
+    }
+
+    #[inline(always)]
+    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+
+    #[inline(always)]
+    unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
+        let mut value = T::zeroed();
+        let (words, rest) = bytemuck::bytes_of_mut(&mut value).as_chunks_mut::<4>();
+        for word in words {
+            *word = decoder.word().to_ne_bytes();
+        }
+        if !rest.is_empty() {
+            rest.copy_from_slice(&decoder.word().to_ne_bytes()[..rest.len()]);
+        }
+        value
+    }
+}
+
+/// Fills a command's words in order.
+pub struct Encoder<'w> {
+    words: &'w mut [u32],
+    next: usize,
+}
+
+impl<'w> Encoder<'w> {
+    /// Starts at the first of `words`.
+    #[inline(always)]
+    pub fn new(words: &'w mut [u32]) -> Self {
+        Self { words, next: 0 }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, word: u32) {
+        self.words[self.next] = word;
+        self.next += 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn skip(&mut self, words: usize) {
+        self.next += words;
+    }
+}
+
+/// Reads a command's words in order from a block's buffers.
+#[derive(Clone, Copy)]
+pub struct Decoder<'a> {
+    /// The first packet, if it was loaded ahead of time.
+    head: Option<Packet>,
+    staged: Staged<'a>,
+    next: usize,
+}
+
+impl<'a> Decoder<'a> {
+    #[inline(always)]
+    pub(crate) fn new(head: Packet, staged: Staged<'a>) -> Self {
+        Self { head: Some(head), staged, next: 0 }
+    }
+
+    #[inline(always)]
+    fn word(&mut self) -> u32 {
+        let index = self.next;
+        self.next += 1;
+        match self.head {
+            Some(head) if index < PACKET_WORDS => head.0[index / UNIT_WORDS][index % UNIT_WORDS],
+            _ => self.staged.word(index),
+        }
+    }
+
+    /// Steps over `words`, and returns a decoder for them that can start anywhere among them.
+    #[inline(always)]
+    pub(super) fn split_off(&mut self, words: usize) -> Self {
+        let part = Self { head: None, ..*self };
+        self.next += words;
+        part
+    }
+}

@@ -1,0 +1,156 @@
+//! Buffer handles. On the host they are opaque; only a running handler can look through them.
+
+use core::marker::PhantomData;
+use core::slice;
+
+use bytemuck::Pod;
+
+use super::{Argument, Decoder, Encoder, Share};
+use crate::{Atomic, AtomicNumber, Scope};
+
+/// A run of elements, with no claim on them.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    /// The device address of the first.
+    pub address: u64,
+    /// Their number.
+    pub len: u32,
+    /// The host's record of who uses them, or null if it keeps none.
+    ///
+    /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
+    pub tracker: *const (),
+}
+
+macro_rules! handle {
+    ($(#[$doc:meta])* $name:ident, $bound:ident, writes: $writes:literal) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name<'a, T>(Extent, PhantomData<&'a [T]>);
+
+        impl<T: $bound> $name<'_, T> {
+            /// # Safety
+            ///
+            /// Every command that the handle is sent in must have the access that the handle's type
+            /// gives, to aligned elements, until it has completed.
+            #[doc(hidden)]
+            #[inline(always)]
+            pub unsafe fn from_extent(extent: Extent) -> Self {
+                Self(extent, PhantomData)
+            }
+
+            /// The number of elements.
+            #[inline(always)]
+            pub fn len(&self) -> usize {
+                self.0.len as usize
+            }
+
+            /// Whether there are no elements.
+            #[inline(always)]
+            pub fn is_empty(&self) -> bool {
+                self.0.len == 0
+            }
+        }
+
+        // SAFETY: three words each way, and `track` names the one buffer.
+        unsafe impl<'a, T: $bound> Argument<'a> for $name<'a, T> {
+            const WORDS: usize = 3;
+            const TOUCHES: bool = true;
+
+            #[inline(always)]
+            fn encode(&self, encoder: &mut Encoder<'_>) {
+                self.0.address.encode(encoder);
+                self.0.len.encode(encoder);
+            }
+
+            #[inline(always)]
+            fn track(&self, each: &mut impl FnMut(Extent, bool)) {
+                each(self.0, $writes);
+            }
+
+            #[inline(always)]
+            unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
+                // SAFETY: plain numbers, in the order of `encode`.
+                let (address, len) = unsafe { (u64::decode(decoder), u32::decode(decoder)) };
+                Self(Extent { address, len, tracker: core::ptr::null() }, PhantomData)
+            }
+        }
+    };
+}
+
+handle!(
+    /// A buffer that every lane may read.
+    In, Pod, writes: false
+);
+handle!(
+    /// A buffer whose elements are shared out among the lanes, each to read and write its own.
+    InOut, Pod, writes: true
+);
+handle!(
+    /// A buffer that every lane may update anywhere, atomically. It serves scatters and histograms.
+    Atomics, AtomicNumber, writes: true
+);
+
+impl<T> Clone for In<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for In<'_, T> {}
+
+impl<T> Clone for Atomics<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Atomics<'_, T> {}
+
+impl<'a, T: Pod> In<'a, T> {
+    /// The elements.
+    #[inline(always)]
+    pub fn view<'s>(self, _lanes: &'s impl Scope) -> &'s [T]
+    where
+        'a: 's,
+    {
+        // SAFETY: a scope exists only while its command runs, and then nothing writes these.
+        unsafe { slice::from_raw_parts(self.0.address as *const T, self.len()) }
+    }
+}
+
+impl<'a, T: Pod> InOut<'a, T> {
+    /// This lane's elements: lane `i` of `n` owns `i`, `i + n`, `i + 2n` and so on.
+    #[inline(always)]
+    pub fn share<'s>(self, lanes: &'s impl Scope) -> Share<'s, T>
+    where
+        'a: 's,
+    {
+        let (lane, count) = lanes.place();
+        // SAFETY: the running command has the elements to itself. Each lane has one copy of this
+        // handle, spent here, and one scope, whose index no other lane has.
+        unsafe { Share::new(self.0.address as *mut T, self.len(), lane, count) }
+    }
+
+    /// All the elements, for a handler that runs on one lane.
+    #[inline(always)]
+    pub fn whole<'s, S: 'static>(self, _lane: &'s crate::Thread<S>) -> &'s mut [T]
+    where
+        'a: 's,
+    {
+        // SAFETY: as in `share`, with one lane.
+        unsafe { slice::from_raw_parts_mut(self.0.address as *mut T, self.len()) }
+    }
+}
+
+impl<'a, T: AtomicNumber> Atomics<'a, T> {
+    /// The elements.
+    #[inline(always)]
+    pub fn view<'s>(self, _lanes: &'s impl Scope) -> &'s [Atomic<T>]
+    where
+        'a: 's,
+    {
+        // SAFETY: `Atomic<T>` is a transparent `T`, and while the command runs every access to
+        // these elements is through one.
+        unsafe { slice::from_raw_parts(self.0.address as *const Atomic<T>, self.len()) }
+    }
+}

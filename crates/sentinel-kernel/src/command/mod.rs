@@ -1,0 +1,117 @@
+//! Commands: their arguments, their handlers, and their form in the ring.
+#![allow(unsafe_code)]
+
+mod codec;
+mod handles;
+mod list;
+mod reply;
+mod share;
+
+use bytemuck::Pod;
+
+use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
+use crate::{Fault, Scope, Thread};
+
+pub use codec::{Argument, Decoder, Encoder};
+pub use handles::{Atomics, Extent, In, InOut};
+pub use list::List;
+pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
+pub use share::{Owned, Share};
+
+/// The most that a command's fields may take. A buffer handle takes 12 bytes, as does a reply's
+/// return address, and plain data is rounded up to 4. Each 48 bytes fill one packet.
+pub const MAX_ARGUMENT_BYTES: usize = 4 * PACKET_WORDS * MAX_PACKETS;
+
+/// A struct that can be sent to the GPU. Use `#[derive(Command)]`.
+///
+/// `'a` is how long it borrows its buffers.
+///
+/// # Safety
+///
+/// The derive's code is the only implementation: it encodes, decodes and tracks every field, in
+/// order, as [`Argument`] does one.
+pub unsafe trait Command<'a>: Sized {
+    /// Names the command in a table, whatever its lifetime.
+    type Key;
+    #[doc(hidden)]
+    const WORDS: usize;
+    #[doc(hidden)]
+    const TOUCHES: bool;
+    #[doc(hidden)]
+    fn encode(&self, encoder: &mut Encoder<'_>);
+    #[doc(hidden)]
+    fn track(&self, each: &mut impl FnMut(Extent, bool));
+    #[doc(hidden)]
+    unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
+}
+
+/// What a command does on the GPU.
+///
+/// A handler that gives the host a value names its type, as in `impl Handler<f32> for Sum<'_>`. The
+/// value is that of the scope's first lane, and may take up to [`MAX_REPLY_BYTES`].
+pub trait Handler<Reply = ()> {
+    /// Who runs it: [`Thread`], [`Warp`](crate::Warp), [`Block`](crate::Block) or
+    /// [`Grid`](crate::Grid).
+    type Scope: Scope;
+
+    /// Runs on each lane of the scope. If any lane gives an error or panics, the command fails.
+    fn run(self, lanes: &Self::Scope) -> Result<Reply, Fault>;
+}
+
+/// The command that does nothing. Every table has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Nop;
+
+// SAFETY: it has no fields.
+unsafe impl<'a> Command<'a> for Nop {
+    type Key = Self;
+    const WORDS: usize = 0;
+    const TOUCHES: bool = false;
+
+    fn encode(&self, _: &mut Encoder<'_>) {}
+
+    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+
+    #[inline(always)]
+    unsafe fn decode(_: &mut Decoder<'a>) -> Self {
+        Self
+    }
+}
+
+impl Handler for Nop {
+    type Scope = Thread;
+
+    #[inline(always)]
+    fn run(self, _: &Thread) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// The shape of a handler's commands in the ring.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Its scope.
+    pub kind: Kind,
+    /// The words of the reply's return address, which come first.
+    pub prefix_words: usize,
+    /// The packets that it fills.
+    pub packets: usize,
+    touches: bool,
+}
+
+impl Layout {
+    /// The layout of `H`. In a constant, this refuses a command or reply that is too large.
+    pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>() -> Self {
+        assert!(size_of::<R>() <= MAX_REPLY_BYTES, "a reply may take at most 48 bytes: write more to a buffer");
+        let prefix_words = if size_of::<R>() == 0 { 0 } else { <ReplyTo as Argument>::WORDS };
+        let words = prefix_words + H::WORDS;
+        assert!(4 * words <= MAX_ARGUMENT_BYTES, "a command's fields may take at most 1536 bytes: pass more in a buffer");
+        let packets = if words == 0 { 1 } else { words.div_ceil(PACKET_WORDS) };
+        Self { kind: <H::Scope as Scope>::KIND, prefix_words, packets, touches: H::TOUCHES }
+    }
+
+    /// The control word of its first packet.
+    pub const fn control(self, opcode: u32) -> Control {
+        Control::new(self.kind, opcode, self.packets).with(if self.touches { Control::TOUCHES } else { 0 })
+    }
+}

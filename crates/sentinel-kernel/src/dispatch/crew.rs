@@ -1,0 +1,164 @@
+//! One block's membership of a launch: the roll call, barriers across blocks, and leaving.
+//!
+//! Other kernels may hold SMs, so a launch never assumes that all its blocks have started. It calls
+//! a roll, and those present do all the work.
+
+use crate::arch;
+use crate::wire::{Crew, Launch};
+
+/// In [`Crew::roll`]: too late to join. In [`Crew::news`]: a block has left, so all must.
+const CLOSED: u64 = 1 << 63;
+
+/// The fields of a barrier's counter.
+const ARRIVED: u64 = 1;
+const LEAVING: u64 = 1 << 16;
+const FAULTED: u64 = 1 << 32;
+const FIELD: u64 = 0xffff;
+
+/// What the blocks tell each other at a barrier. It holds for all if it holds for any.
+#[derive(Clone, Copy, Default)]
+pub struct Verdict {
+    pub leaving: bool,
+    pub faulted: bool,
+}
+
+/// What the other blocks want of this one.
+#[derive(PartialEq)]
+pub enum News {
+    Nothing,
+    /// One of them has announced a run of grid commands.
+    Run,
+    /// One of them has left.
+    Closed,
+}
+
+/// A block that made the roll.
+pub struct Member {
+    pub crew: &'static Crew,
+    pub rank: u32,
+    pub present: u32,
+    /// The runs that it has joined.
+    runs: u64,
+    /// The counter of its next barrier.
+    turn: usize,
+}
+
+impl Member {
+    /// Answers the roll call, unless it is over.
+    #[inline(always)]
+    pub fn enrol(launch: Launch) -> Option<Self> {
+        let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
+        let member = |rank: u64, present: u64| Self { crew, rank: rank as u32, present: present as u32, runs: 0, turn: 0 };
+        if settings.blocks == 1 {
+            return Some(member(0, 1));
+        }
+        let rank = crew.roll.add(1);
+        if rank & CLOSED != 0 {
+            return None;
+        }
+        if rank == 0 {
+            let deadline = arch::now() + settings.patience_ns;
+            while crew.roll.load() < settings.blocks && arch::now() < deadline {
+                arch::relax();
+            }
+            crew.present.release(crew.roll.raise(CLOSED));
+        }
+        loop {
+            match crew.present.acquire() {
+                0 => arch::relax(),
+                present => return Some(member(rank, present)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn alone(&self) -> bool {
+        self.present == 1
+    }
+
+    #[inline(always)]
+    pub fn news(&self) -> News {
+        // Relaxed, since an acquire would keep emptying the workers' L1.
+        match if self.alone() { 0 } else { self.crew.news.load() } {
+            news if news & CLOSED != 0 => News::Closed,
+            news if news > self.runs => News::Run,
+            _ => News::Nothing,
+        }
+    }
+
+    /// Claims the right to lead a run.
+    #[inline(always)]
+    pub fn try_lock(&self) -> bool {
+        self.crew.lock.raise(1) == 0
+    }
+
+    #[inline(always)]
+    pub fn unlock(&self) {
+        self.crew.lock.release(0);
+    }
+
+    /// Announces the run that the mailbox now holds.
+    #[inline(always)]
+    pub fn announce(&self) {
+        self.crew.news.signal(1);
+    }
+
+    /// Waits until every block is ready for the current run. Fails if one has left instead.
+    ///
+    /// All who wait get the same answer: the first block to leave either never comes here, or has
+    /// been through the whole run with everyone.
+    #[inline(always)]
+    pub fn join(&mut self) -> bool {
+        self.runs += 1;
+        self.barrier(Verdict::default(), true).is_some()
+    }
+
+    /// Waits until every block has finished a command.
+    #[inline(always)]
+    pub fn meet(&mut self, own: Verdict) -> Verdict {
+        if self.alone() { own } else { self.barrier(own, false).unwrap_or(own) }
+    }
+
+    #[inline(always)]
+    fn barrier(&mut self, own: Verdict, may_fail: bool) -> Option<Verdict> {
+        let counter = &self.crew.barriers[self.turn % 3];
+        counter.signal(ARRIVED + LEAVING * u64::from(own.leaving) + FAULTED * u64::from(own.faulted));
+        let total = loop {
+            let total = counter.acquire();
+            if total & FIELD == u64::from(self.present) {
+                break total;
+            }
+            if may_fail && self.crew.news.load() & CLOSED != 0 {
+                return None;
+            }
+            arch::relax();
+        };
+        // Everyone has now left the barrier before this one, whose counter serves the one after next.
+        if self.rank == 0 {
+            self.crew.barriers[(self.turn + 2) % 3].store(0);
+        }
+        self.turn = (self.turn + 1) % 3;
+        Some(Verdict { leaving: total / LEAVING & FIELD != 0, faulted: total / FAULTED != 0 })
+    }
+
+    /// Tells the other blocks to leave too.
+    #[inline(always)]
+    pub fn close(&self) {
+        if !self.alone() {
+            self.crew.news.raise(CLOSED);
+        }
+    }
+}
+
+/// Signs a block off, enrolled or not. The last tidies up and tells the host.
+#[inline(always)]
+pub fn depart(launch: Launch) {
+    let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
+    if crew.gone.add(1) + 1 == settings.blocks {
+        let [a, b, c] = &crew.barriers;
+        for word in [&crew.roll, &crew.present, &crew.gone, &crew.lock, &crew.news, a, b, c] {
+            word.store(0);
+        }
+        settings.signals.get().ended.release(launch.number);
+    }
+}

@@ -1,0 +1,209 @@
+//! The fetchers, which read the host's memory for the lead, and the lead's side of that.
+//!
+//! A read over PCIe takes over a microsecond, and each further cache line adds to that. So an idle
+//! bus polls a single packet, and a busy one has up to 256 in flight.
+
+use super::block::{ANSWERED, BlockMemory, ORDERED, Quad, REQUESTED, Request, Task, handover_threads};
+use crate::arch;
+use crate::wire::{BATCH, Control, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
+
+/// The packets that one load by a whole warp covers.
+pub const LOAD: u32 = WARP / 4;
+
+/// In a fetch warp's answer, beside the flags of [`Control`]: the number of fresh packets.
+const COUNT: u32 = 0xff;
+/// In the first warp's answer to a poll: it has passed its packet straight to the workers.
+const STARTED: u32 = 0x100;
+
+impl Task {
+    const GO_HOME: Self = Self(0);
+    /// Poll one packet, as many times as the low bits say. Without this, they are packets to read.
+    const POLL: u32 = 1 << 16;
+
+    fn amount(self) -> u32 {
+        self.0 & (Self::POLL - 1)
+    }
+}
+
+/// Whole commands that have arrived in a buffer.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub start: u32,
+    pub end: u32,
+    /// Has at least the [`Control::SPECIAL`] and [`Control::TOUCHES`] flags of its commands.
+    pub flags: Control,
+}
+
+/// What a poll found.
+pub struct Polled {
+    /// The flags of the next packet, if it is there.
+    pub packet: Option<Control>,
+    /// The packet is a whole, ordinary command, and the workers are running the current order.
+    pub started: bool,
+}
+
+/// What the fetchers saw beside a poll.
+pub struct Survey {
+    /// The host wants this launch to park.
+    pub retired: bool,
+    /// This block's queues that have a packet, a bit for each. The polled queue's means nothing.
+    pub waiting: u32,
+}
+
+/// The lead's end. Each request must be collected before the next.
+#[derive(Clone, Copy)]
+pub struct Fetchers(pub &'static BlockMemory);
+
+impl Fetchers {
+    #[inline(always)]
+    fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
+        self.0.request.set(Request { ring, position, at, task });
+        arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
+    }
+
+    /// Polls for the packet at `position` up to `rounds` times, into the first buffer.
+    #[inline(always)]
+    pub fn poll(self, ring: Ring, position: u64, rounds: u32) -> Polled {
+        self.send(ring, position, 0, Task(Task::POLL | rounds));
+        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
+        let answer = self.0.answers.0[0].get();
+        Polled { packet: (answer & COUNT != 0).then_some(Control(answer)), started: answer & STARTED != 0 }
+    }
+
+    /// What the last poll saw. Ask before the next request.
+    #[inline(always)]
+    pub fn survey(self) -> Survey {
+        Survey { retired: self.0.answers.0[1].get() != 0, waiting: self.0.answers.0[2].get() }
+    }
+
+    /// Starts to read up to `packets` from `position` on, into the buffers from `at` on.
+    #[inline(always)]
+    pub fn request(self, ring: Ring, position: u64, at: u32, packets: u32) {
+        self.send(ring, position, at, Task(packets.clamp(1, BATCH)));
+    }
+
+    /// Waits for the packets that were requested into `start`.
+    #[inline(always)]
+    pub fn collect(self, start: u32) -> Batch {
+        self.wait();
+        let (mut end, mut flags, mut unbroken) = (start, 0, true);
+        for answer in &self.0.answers.0 {
+            let answer = if unbroken { answer.get() } else { 0 };
+            (end, flags) = (end + (answer & COUNT), flags | answer);
+            unbroken = answer & COUNT == WARP_BATCH;
+        }
+        while end > start && self.0.control(end - 1).has(Control::MORE) {
+            end -= 1;
+        }
+        self.0.terminate(end);
+        Batch { start, end, flags: Control(flags) }
+    }
+
+    /// Waits for the packets that were requested, whatever their tags.
+    #[inline(always)]
+    pub fn wait(self) {
+        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
+    }
+
+    pub fn dismiss(self, any_ring: Ring) {
+        self.send(any_ring, 0, 0, Task::GO_HOME);
+    }
+}
+
+/// Answers the lead's requests until told to go home.
+#[inline(always)]
+pub fn serve(launch: Launch, warp: u32) {
+    let (memory, lane) = (arch::block_memory(), arch::thread_index() % WARP);
+    let signals = launch.context.get().settings.signals.get();
+    loop {
+        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
+        let request = memory.request.get();
+        let answer = match warp {
+            _ if request.task == Task::GO_HOME => return,
+            _ if request.task.0 & Task::POLL == 0 => read(memory, launch, request, warp, lane),
+            0 => poll(memory, request, lane),
+            1 => arch::ballot(lane == 0 && signals.retire.load() >= launch.number),
+            2 => waiting_queues(memory, launch, lane),
+            _ => 0,
+        };
+        if lane == 0 {
+            memory.answers.0[warp as usize % 4].set(answer);
+        }
+        arch::barrier_arrive::<ANSWERED>(SERVICE_THREADS);
+    }
+}
+
+/// Polls one packet, a unit to a lane, and starts the workers on it if it needs nothing more.
+#[inline(always)]
+fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
+    const UNITS: u32 = 0b1111;
+    let Request { ring, position, .. } = request;
+    let (source, lap) = (&ring.slot(position).units[lane as usize % 4], ring.lap(position));
+    for _ in 0..request.task.amount() {
+        let mut control = !lap;
+        if lane < 4 {
+            // The acquire also drops this SM's L1, which is stale for what the host has written.
+            let unit = source.acquire();
+            memory.unit(0, lane).set(Quad(unit));
+            control = unit[3];
+        }
+        let flags = control & (Control::SPECIAL | Control::TOUCHES);
+        let ordinary = arch::ballot(control & (Control::LAP | Control::SPECIAL | Control::MORE) == lap);
+        let fresh = arch::ballot(control & Control::LAP == lap);
+        if ordinary == UNITS {
+            arch::barrier_arrive::<ORDERED>(handover_threads());
+            return 1 | STARTED | flags;
+        }
+        if fresh == UNITS {
+            return 1 | flags;
+        }
+        arch::relax();
+    }
+    0
+}
+
+/// Which of this block's queues have a packet, if it has more than one.
+#[inline(always)]
+fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
+    let queues = memory.queues.get();
+    arch::ballot(!queues.is_power_of_two() && queues >> lane & 1 != 0 && {
+        let queue = lane as usize % 32;
+        let (ring, position) = (launch.context.get().queues[queue].ring, memory.positions[queue].get());
+        ring.is_fresh(position, ring.slot(position).units[0].load())
+    })
+}
+
+/// Reads this warp's part of a request, and counts the fresh packets at its start.
+#[inline(always)]
+fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane: u32) -> u32 {
+    let (ring, wanted, first) = (request.ring, request.task.amount(), warp * WARP_BATCH);
+    if first >= wanted {
+        return 0;
+    }
+    let mut units = [[0; 4]; (WARP_BATCH / LOAD) as usize];
+    let packet = |load: usize| first + load as u32 * LOAD + lane / 4;
+    let position = |load: usize| request.position + u64::from(packet(load));
+    for (load, unit) in units.iter_mut().enumerate() {
+        if packet(load) < wanted {
+            *unit = ring.slot(position(load)).units[lane as usize % 4].load();
+        }
+    }
+    // Left to itself, `ptxas` saves registers by waiting for some loads before it starts the rest.
+    arch::warp_sync();
+    let (mut count, mut flags) = (0, 0);
+    for (load, &unit) in units.iter().enumerate() {
+        let fresh = packet(load) < wanted && ring.is_fresh(position(load), unit);
+        if packet(load) < wanted {
+            memory.unit(request.at + packet(load), lane).set(Quad(unit));
+        }
+        flags |= if fresh { unit[3] } else { 0 };
+        let packets = arch::ballot(fresh).trailing_ones() / 4;
+        count += if count == load as u32 * LOAD { packets } else { 0 };
+    }
+    let any = |flag: u32| if arch::ballot(flags & flag != 0) != 0 { flag } else { 0 };
+    let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
+    if flags & Control::TOUCHES != 0 && lane == 0 {
+        launch.context.get().crew.roll.refresh();
+    }
+    count | flags
+}

@@ -1,0 +1,76 @@
+//! The device side of the Sentinel bus: what a handler crate needs.
+//!
+//! A command is a struct of plain data and buffer handles. Its [`Handler`] runs on one lane, a
+//! warp, a block or the whole grid. A [`table!`] lists the handlers that a bus can run.
+//!
+//! ```
+//! use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut};
+//!
+//! #[derive(Command)]
+//! pub struct Saxpy<'a> {
+//!     pub a: f32,
+//!     pub x: In<'a, f32>,
+//!     pub y: InOut<'a, f32>,
+//! }
+//!
+//! impl Handler for Saxpy<'_> {
+//!     type Scope = Block;
+//!
+//!     fn run(self, lanes: &Block) -> Result<(), Fault> {
+//!         let x = self.x.view(lanes);
+//!         for (i, y) in self.y.share(lanes) {
+//!             *y += self.a * x[i];
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//! ```
+//!
+//! The same source is compiled to PTX for the GPU and natively for the CPU backend.
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, allow_internal_unstable), allow(internal_features))]
+
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
+
+mod arch;
+mod atomic;
+mod command;
+mod dispatch;
+mod fault;
+pub mod math;
+mod scope;
+mod table;
+#[doc(hidden)]
+pub mod wire;
+
+pub use atomic::{Atomic, AtomicInteger, AtomicNumber};
+pub use bytemuck::{self, Pod, Zeroable};
+pub use command::{Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_REPLY_BYTES, Nop, Owned, Share};
+pub use fault::Fault;
+pub use scope::{Block, Grid, Lanes, NoState, Scope, Team, Thread, Warp, width};
+pub use sentinel_macros::{Command, table};
+pub use table::{Serves, Table};
+
+/// What the macros and `sentinel-host` need, and handlers do not.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::arch::CpuBlock;
+    pub use crate::arch::{SHARED_OFFSET, print_line};
+    pub use crate::command::{Decoder, Encoder, Extent, ReplyCell, ReplyTo};
+    #[cfg(target_arch = "nvptx64")]
+    pub use crate::dispatch::run;
+    pub use crate::table::{HandlerInfo, Visitor};
+}
+
+/// Prints a line from a handler, for debugging, with the arguments of `std::println!`.
+///
+/// Every lane that reaches it prints. On a GPU a line is cut to 255 bytes, and appears on standard
+/// output when the bus next parks.
+#[macro_export]
+macro_rules! println {
+    ($($argument:tt)*) => {
+        $crate::internal::print_line(::core::format_args!($($argument)*))
+    };
+}

@@ -1,0 +1,112 @@
+//! The set of handlers that a bus can run.
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+
+use crate::command::Layout;
+use crate::scope::StateOf;
+use crate::wire::Control;
+use crate::{Command, Handler, Nop, Scope};
+
+/// A set of handlers with their PTX. Made by [`table!`](crate::table!).
+///
+/// # Safety
+///
+/// The PTX entry must be the dispatcher for this table, and `HANDLERS` must agree with `visit`.
+pub unsafe trait Table: 'static {
+    /// The value that is given when a bus opens, and that handlers can read.
+    type State: Pod;
+
+    /// The handler crate's PTX, or nothing if it was built for the CPU backend alone.
+    #[cfg(not(target_arch = "nvptx64"))]
+    const PTX: &'static str;
+
+    /// The name of the table's kernel in that PTX.
+    #[doc(hidden)]
+    const ENTRY: &'static str;
+
+    #[doc(hidden)]
+    const HANDLERS: &'static [HandlerInfo];
+
+    /// Gives `visitor` the handler with this opcode.
+    ///
+    /// It must compile for every `'a`, so no handler can ask for `'static` handles and keep them.
+    #[doc(hidden)]
+    fn visit<'a, V: Visitor<'a, Self::State>>(opcode: u32, visitor: V) -> V::Output;
+}
+
+/// Says that a table has the handler whose [`Command::Key`] is `Key`.
+///
+/// # Safety
+///
+/// [`Table::visit`] must give that handler for the opcode in `HANDLER`.
+#[diagnostic::on_unimplemented(message = "the table `{Self}` has no handler for this command", note = "add the command to its `table!`")]
+pub unsafe trait Serves<Key>: Table {
+    #[doc(hidden)]
+    const HANDLER: HandlerInfo;
+
+    /// The handler's number in the table.
+    const OPCODE: u32 = Self::HANDLER.control.opcode();
+}
+
+// SAFETY: `table!` gives opcode 0 to `Nop` and to nothing else.
+unsafe impl<T: Table> Serves<Nop> for T {
+    const HANDLER: HandlerInfo = HandlerInfo::of::<Nop, ()>("Nop", 0);
+}
+
+/// One thing to do with whichever handler an opcode names. Being generic, it is compiled into each
+/// arm of the table's `match`.
+pub trait Visitor<'a, State> {
+    /// What either method gives.
+    type Output;
+
+    /// Called for an opcode in the table.
+    fn handler<H, R>(self) -> Self::Output
+    where
+        H: Command<'a> + Handler<R>,
+        R: Pod,
+        <H::Scope as Scope>::State: StateOf<State>;
+
+    /// Called for any other.
+    fn unknown(self) -> Self::Output;
+}
+
+/// What the host knows of a handler when it has only an opcode.
+#[derive(Clone, Copy, Debug)]
+pub struct HandlerInfo {
+    /// Its name, as the table spells it.
+    pub name: &'static str,
+    /// The control word of its commands.
+    pub control: Control,
+    /// The words before its arguments.
+    pub prefix_words: usize,
+    /// The size of its reply.
+    pub reply_bytes: usize,
+}
+
+impl HandlerInfo {
+    /// Describes `H` at `opcode`.
+    pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>(name: &'static str, opcode: u32) -> Self {
+        let layout = Layout::of::<H, R>();
+        Self { name, control: layout.control(opcode), prefix_words: layout.prefix_words, reply_bytes: size_of::<R>() }
+    }
+}
+
+/// Defines a table's kernel.
+#[doc(hidden)]
+#[macro_export]
+#[cfg_attr(target_arch = "nvptx64", allow_internal_unstable(abi_ptx))]
+macro_rules! kernel_entry {
+    ($table:ty, $name:expr) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            unsafe extern "ptx-kernel" fn entry(context: u64, number: u64, queues: u64, goal_queue: u64, goal: u64) {
+                // SAFETY: only `sentinel-host` launches this, with a context for this table.
+                unsafe {
+                    let context = $crate::wire::Link::new(context);
+                    $crate::internal::run::<$table>($crate::wire::Launch { context, number, queues, goal_queue, goal });
+                }
+            }
+        };
+    };
+}

@@ -1,0 +1,131 @@
+//! What a bus keeps in device memory, so that its kernel can park and be launched again.
+
+use super::{DeviceWord, Line, Link, Ring, Signals, Slot, Span, Status};
+use crate::fault::Faults;
+
+/// The most queues that a bus can have.
+pub const MAX_QUEUES: usize = 32;
+/// Threads in a warp.
+pub const WARP: u32 = 32;
+/// The threads of each block that run no handler: the lead's warp and the fetchers.
+pub const SERVICE_THREADS: u32 = WARP * (1 + FETCH_WARPS);
+/// The most lanes that a block can have beside its service threads.
+pub const MAX_LANES: u32 = 1024 - SERVICE_THREADS;
+/// The shared memory that each block needs before its scratch memory.
+pub const BLOCK_BYTES: usize = size_of::<crate::dispatch::BlockMemory>();
+/// The zeroed device memory that each block needs at [`Settings::faults`].
+pub const FAULT_BYTES: usize = size_of::<Faults>();
+
+pub(crate) const FETCH_WARPS: u32 = 4;
+/// The packets that one fetch warp reads at once.
+pub(crate) const WARP_BATCH: u32 = 64;
+/// The most packets that are fetched at once.
+pub(crate) const BATCH: u32 = FETCH_WARPS * WARP_BATCH;
+
+/// Everything that a launch is given by address. All but `settings` starts zeroed.
+#[repr(C)]
+pub struct Context {
+    /// Written once, before the first launch.
+    pub settings: Settings,
+    /// An entry is written before the first launch that counts it.
+    pub queues: [QueueEntry; MAX_QUEUES],
+    /// Where each queue resumes.
+    pub(crate) positions: [DeviceWord; MAX_QUEUES],
+    pub(crate) crew: Crew,
+}
+
+/// The fixed settings of a bus.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Settings {
+    /// The bus's words in pinned memory.
+    pub signals: Link<Signals>,
+    /// The table's state value.
+    pub state: Link<u8>,
+    /// [`FAULT_BYTES`] for each block.
+    pub faults: Link<Faults>,
+    /// Blocks in a launch.
+    pub blocks: u64,
+    /// Scratch memory in each block.
+    pub scratch_bytes: u64,
+    /// A launch parks after this long in any case.
+    pub lifetime_ns: u64,
+    /// A launch parks after this long without work.
+    pub idle_ns: u64,
+    /// How long the first block waits for the others before it starts without them.
+    pub patience_ns: u64,
+    /// The first pause between idle polls, or 0 to poll hot.
+    pub backoff_first_ns: u64,
+    /// The longest pause between idle polls.
+    pub backoff_last_ns: u64,
+    /// TUNING
+    pub tune: [u64; 4],
+}
+
+/// Where one queue lives in pinned memory.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct QueueEntry {
+    /// Its commands.
+    pub ring: Ring,
+    /// Its answers.
+    pub status: Link<Status>,
+    /// Its trace.
+    pub trace: Trace,
+}
+
+/// A ring of spans, one for each of the latest positions.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Trace {
+    /// The first span.
+    pub spans: Link<Span>,
+    /// Their number: a power of two, or 0 when tracing is off.
+    pub len: u64,
+}
+
+impl Trace {
+    /// The span of the command at `position`, if tracing is on.
+    #[inline(always)]
+    pub fn span(&self, position: u64) -> Option<&Span> {
+        (self.len != 0).then(|| self.spans.at((position & (self.len - 1)) as usize))
+    }
+}
+
+/// The parameters of one launch, which cross the kernel ABI as separate integers.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    /// The bus.
+    pub context: Link<Context>,
+    /// This launch's number.
+    pub number: u64,
+    /// How many entries of [`Context::queues`] are in use.
+    pub queues: u64,
+    /// If `goal` is not 0, the queue that it refers to.
+    pub goal_queue: u64,
+    /// If not 0, the launch parks exactly when that position has completed, whatever the time.
+    pub goal: u64,
+}
+
+/// How the blocks of one launch find each other. The last block to leave zeroes the words.
+#[repr(C)]
+pub(crate) struct Crew {
+    /// Blocks that have started, and a flag once the roll is closed.
+    pub roll: DeviceWord,
+    /// Blocks that made the roll.
+    pub present: DeviceWord,
+    /// Blocks that have left.
+    pub gone: DeviceWord,
+    /// When any block last did work.
+    pub last_work: DeviceWord,
+    /// Held by the block that leads a run of grid commands.
+    pub lock: DeviceWord,
+    /// The runs announced so far, and a flag once any block has left.
+    pub news: Line<DeviceWord>,
+    /// Counters that successive barriers use in turn.
+    pub barriers: [Line<DeviceWord>; 3],
+    /// The current run: its leader's rank and its place in that block's buffers.
+    pub run: Line<DeviceWord>,
+    /// The current run's packets.
+    pub mailbox: [Slot; BATCH as usize],
+}

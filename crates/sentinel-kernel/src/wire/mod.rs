@@ -1,0 +1,12 @@
+//! Every layout that the host and the kernel share, defined once.
+//!
+//! This is the contract between `sentinel-host` and the dispatcher; handlers need none of it.
+
+mod context;
+mod packet;
+mod status;
+
+pub use crate::arch::{DeviceWord, HostWord, Link, Unit};
+pub use context::*;
+pub use packet::*;
+pub use status::*;

@@ -1,0 +1,157 @@
+//! The 64-byte packet and the ring of them.
+//!
+//! A 64-byte read over PCIe can tear, but a 16-byte one cannot. So each of a packet's four units
+//! ends in the same control word, whose lap tag tells a fresh unit from the one that the slot held a
+//! lap ago. Slots are never cleared, and the kernel polls the next slot itself, not a head index.
+
+use super::{Link, Unit};
+
+/// Argument words in one 16-byte unit.
+pub const UNIT_WORDS: usize = 3;
+/// Argument words in one packet.
+pub const PACKET_WORDS: usize = 4 * UNIT_WORDS;
+/// The most packets that one command may fill.
+pub const MAX_PACKETS: usize = 32;
+/// The highest opcode.
+pub const MAX_OPCODE: u32 = 0xfff;
+
+/// Who acts on a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Kind {
+    /// One lane.
+    Thread = 1,
+    /// The 32 lanes of a warp.
+    Warp = 2,
+    /// Every lane of the queue's block.
+    Block = 3,
+    /// Every lane of every block.
+    Grid = 4,
+    /// The dispatcher, which holds the queue until the word that the opcode names reaches the
+    /// value in the first two argument words. See [`GATE`].
+    Wait = 5,
+}
+
+/// As the opcode of a [`Kind::Wait`] packet, the queue's own gate. Any other is a queue's index,
+/// and names that queue's completed position.
+pub const GATE: u32 = MAX_OPCODE;
+
+/// The last word of each unit.
+///
+/// | Bits | Field |
+/// |---|---|
+/// | 0 to 11 | opcode |
+/// | 12 to 14 | [`Kind`] |
+/// | 15 to 17 | [`WAVE`](Self::WAVE), [`JOINED`](Self::JOINED), [`TOUCHES`](Self::TOUCHES) |
+/// | 18 to 23 | packets of this command still to come |
+/// | 24 to 31 | lap tag |
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Control(pub u32);
+
+impl Control {
+    /// The command belongs to a wave.
+    pub const WAVE: u32 = 1 << 15;
+    /// The command may run beside the one before it.
+    pub const JOINED: u32 = 1 << 16;
+    /// The command uses a buffer, so its completion needs a release.
+    pub const TOUCHES: u32 = 1 << 17;
+    /// Set in the kinds that a block's workers cannot take on their own: grid and wait.
+    pub(crate) const SPECIAL: u32 = 1 << 14;
+    pub(crate) const MORE: u32 = 0x3f << 18;
+    pub(crate) const LAP: u32 = 0xff << 24;
+
+    /// The control word of a command's first packet, without a lap tag.
+    pub const fn new(kind: Kind, opcode: u32, packets: usize) -> Self {
+        Self(opcode | (kind as u32) << 12 | (packets as u32 - 1) << 18)
+    }
+
+    /// The control word of a later packet, with `packets` left, itself included. It reads as a
+    /// no-op in a wave, so the dispatcher may start or stop at one.
+    pub const fn continuation(packets: usize) -> Self {
+        Self::new(Kind::Thread, 0, packets).with(Self::WAVE | Self::JOINED)
+    }
+
+    /// This word with `bits` set.
+    pub const fn with(self, bits: u32) -> Self {
+        Self(self.0 | bits)
+    }
+
+    /// Whether any of `bits` is set.
+    pub const fn has(self, bits: u32) -> bool {
+        self.0 & bits != 0
+    }
+
+    /// The handler's number in its table.
+    pub const fn opcode(self) -> u32 {
+        self.0 & MAX_OPCODE
+    }
+
+    /// Whether the packet is of this kind.
+    pub const fn is(self, kind: Kind) -> bool {
+        self.0 & 7 << 12 == (kind as u32) << 12
+    }
+
+    /// The packets left of this command, this one included.
+    pub const fn packets(self) -> u32 {
+        ((self.0 & Self::MORE) >> 18) + 1
+    }
+}
+
+/// One packet's place in memory that another processor reads.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Slot {
+    /// Three argument words and a tag word each.
+    pub units: [Unit; 4],
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Slot>() == 64);
+
+/// A queue's ring. A position counts packets from the start and never wraps.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Ring {
+    /// The first of `1 << shift` slots.
+    pub slots: Link<Slot>,
+    /// The base-2 logarithm of the capacity.
+    pub shift: u64,
+}
+
+impl Ring {
+    /// The number of slots.
+    #[inline(always)]
+    pub fn capacity(&self) -> u64 {
+        1 << self.shift
+    }
+
+    /// The slot of the packet at `position`.
+    #[inline(always)]
+    pub fn slot(&self, position: u64) -> &Slot {
+        self.slots.at((position & (self.capacity() - 1)) as usize)
+    }
+
+    /// The lap tag of the packet at `position`, in place. The first lap's differs from zeroed memory.
+    #[inline(always)]
+    pub fn lap(&self, position: u64) -> u32 {
+        ((position >> self.shift) as u32).wrapping_add(1) << 24
+    }
+
+    /// Whether `unit`, read from the slot of `position`, belongs to that position's packet.
+    #[inline(always)]
+    pub fn is_fresh(&self, position: u64, unit: [u32; 4]) -> bool {
+        unit[3] & Control::LAP == self.lap(position)
+    }
+
+    /// Writes the packet at `position`, after everything that this thread wrote before.
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline(always)]
+    pub fn write(&self, position: u64, control: Control, words: &[u32; PACKET_WORDS]) {
+        let control = control.0 | self.lap(position);
+        let (words, _) = words.as_chunks::<UNIT_WORDS>();
+        for (unit, &[a, b, c]) in self.slot(position).units.iter().zip(words) {
+            unit.store([a, b, c, control]);
+        }
+    }
+}

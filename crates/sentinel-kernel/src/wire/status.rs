@@ -1,0 +1,139 @@
+//! The words in pinned memory through which the kernel answers. Each has one writer, and words
+//! with different writers share no cache line.
+
+use super::{HostWord, Unit};
+
+/// Keeps a value on a cache line, and an adjacent-line prefetch pair, of its own.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Line<T>(pub T);
+
+impl<T> core::ops::Deref for Line<T> {
+    type Target = T;
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The words that steer a bus's launches, which are numbered from 1.
+#[derive(Default)]
+#[repr(C)]
+pub struct Signals {
+    /// Host: launches up to this number should park.
+    pub retire: Line<HostWord>,
+    /// Kernel: launches up to this number have parked.
+    pub ended: Line<HostWord>,
+}
+
+/// One queue's progress and failures.
+#[derive(Default)]
+#[repr(C)]
+pub struct Status {
+    /// Kernel: what has completed.
+    pub progress: Line<Progress>,
+    /// Kernel: the first failure that has not been acknowledged, if `errors` exceeds `acknowledged`.
+    pub failure: Line<FailureRecord>,
+    /// Host: the error count at the last acknowledgement.
+    pub acknowledged: Line<HostWord>,
+    /// A CUDA stream: how many of the queue's waits for streams may pass.
+    pub gate: Line<HostWord>,
+}
+
+impl Status {
+    /// Whether a failure that nobody has acknowledged lies before `position`, which has completed.
+    #[inline(always)]
+    pub fn failed_before(&self, position: u64) -> bool {
+        self.progress.errors.acquire() > self.acknowledged.acquire()
+            && self.failure.position.acquire() < position
+    }
+}
+
+/// What a waiter spins on.
+#[derive(Default)]
+#[repr(C)]
+pub struct Progress {
+    /// The position up to which packets have completed, then the nanoseconds that the last batch
+    /// took, and its packets.
+    pub latest: Unit,
+    /// The commands that have failed. A failure is counted before it shows as completed.
+    pub errors: HostWord,
+}
+
+impl Progress {
+    /// The position up to which packets have completed. Their writes are visible to the caller.
+    #[inline(always)]
+    pub fn completed(&self) -> u64 {
+        self.latest.low().acquire()
+    }
+}
+
+/// Why a command failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Cause {
+    /// A lane returned a [`Fault`](crate::Fault).
+    Returned = 1,
+    /// A lane panicked.
+    Panicked = 2,
+    /// Some lanes waited at a barrier or reduction that others never reached.
+    Diverged = 3,
+    /// The table has no handler with the command's opcode.
+    UnknownOpcode = 4,
+    /// The command waited for another queue, which had failed by then.
+    Dependency = 5,
+}
+
+/// The details of one failure.
+#[derive(Default)]
+#[repr(C)]
+pub struct FailureRecord {
+    /// The position of the command's first packet.
+    pub position: HostWord,
+    /// Its opcode. For a [`Cause::Dependency`], the other queue's index.
+    pub opcode: HostWord,
+    /// A [`Cause`].
+    pub cause: HostWord,
+    /// The handler's own code.
+    pub code: HostWord,
+    /// The line in `file`.
+    pub line: HostWord,
+    /// The source file.
+    pub file: Text,
+    /// The handler's own message.
+    pub message: Text,
+}
+
+/// The last 256 bytes of a string, padded with zeros.
+#[derive(Default)]
+#[repr(C)]
+pub struct Text([HostWord; 32]);
+
+impl Text {
+    pub(crate) fn store(&self, text: &str) {
+        let skipped = text.len().saturating_sub(8 * self.0.len());
+        let mut bytes = text.bytes().skip(skipped);
+        for word in &self.0 {
+            let eight = core::array::from_fn(|_| bytes.next().unwrap_or(0));
+            word.store(u64::from_le_bytes(eight));
+        }
+    }
+
+    /// The string's bytes.
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        let bytes = self.0.iter().flat_map(|word| word.load().to_le_bytes());
+        bytes.take_while(|&byte| byte != 0)
+    }
+}
+
+/// When a traced command ran, in nanoseconds of the device's clock.
+#[derive(Default)]
+#[repr(C)]
+pub struct Span {
+    /// The position after its first packet.
+    pub after: HostWord,
+    /// When its first lane started.
+    pub start: HostWord,
+    /// When that lane finished.
+    pub end: HostWord,
+}

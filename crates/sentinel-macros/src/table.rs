@@ -1,0 +1,115 @@
+//! `table!`: numbers the handlers, and declares the `match` over them and the kernel that runs it.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Attribute, Error, Ident, LitInt, Result, Token, Type, Visibility, braced, parse_quote};
+
+/// Opcode 0 is the no-op's, and 4095 is the dispatcher's own.
+const OPCODES: std::ops::RangeInclusive<u32> = 1..=4094;
+
+pub struct Table {
+    attributes: Vec<Attribute>,
+    visibility: Visibility,
+    name: Ident,
+    state: Type,
+    entries: Punctuated<Entry, Token![,]>,
+}
+
+struct Entry {
+    handler: Type,
+    opcode: Option<LitInt>,
+}
+
+impl Parse for Table {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let attributes = input.call(Attribute::parse_outer)?;
+        let (visibility, name) = (input.parse()?, input.parse()?);
+        let state = match input.parse::<Option<Token![:]>>()? {
+            Some(_) => input.parse()?,
+            None => parse_quote!(()),
+        };
+        let entries;
+        braced!(entries in input);
+        Ok(Self { attributes, visibility, name, state, entries: Punctuated::parse_terminated(&entries)? })
+    }
+}
+
+impl Parse for Entry {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let handler = input.parse()?;
+        let opcode = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
+        Ok(Self { handler, opcode })
+    }
+}
+
+fn number(entries: &Punctuated<Entry, Token![,]>) -> Result<Vec<u32>> {
+    let mut opcodes = Vec::new();
+    for entry in entries {
+        let opcode = match &entry.opcode {
+            Some(fixed) => fixed.base10_parse()?,
+            None => opcodes.last().unwrap_or(&0) + 1,
+        };
+        if !OPCODES.contains(&opcode) {
+            return Err(Error::new_spanned(&entry.handler, format!("opcode {opcode} is outside {OPCODES:?}")));
+        }
+        if opcodes.contains(&opcode) {
+            return Err(Error::new_spanned(&entry.handler, format!("opcode {opcode} is already taken")));
+        }
+        opcodes.push(opcode);
+    }
+    Ok(opcodes)
+}
+
+pub fn expand(table: Table) -> Result<TokenStream> {
+    let Table { mut attributes, visibility, name, state, entries } = table;
+    let opcodes = number(&entries)?;
+    let handlers: Vec<_> = entries.iter().map(|entry| &entry.handler).collect();
+    let names = handlers.iter().map(|handler| handler.to_token_stream().to_string().replace(' ', ""));
+    let visits = handlers.iter().map(|handler| quote_spanned!(handler.span()=> handler::<#handler, _>));
+    if attributes.is_empty() {
+        attributes.push(parse_quote!(#[doc = "A table of handlers."]));
+    }
+    let entry = quote!(concat!("sentinel_", env!("CARGO_CRATE_NAME"), "_", stringify!(#name)));
+    let internal = quote!(::sentinel_kernel::internal);
+    Ok(quote! {
+        #(#attributes)*
+        #visibility enum #name {}
+
+        unsafe impl ::sentinel_kernel::Table for #name {
+            type State = #state;
+            #[cfg(not(target_arch = "nvptx64"))]
+            const PTX: &'static str = include_str!(concat!(env!("OUT_DIR"), "/sentinel.ptx"));
+            const ENTRY: &'static str = #entry;
+            const HANDLERS: &'static [#internal::HandlerInfo] = &[
+                <Self as ::sentinel_kernel::Serves<::sentinel_kernel::Nop>>::HANDLER,
+                #(<Self as ::sentinel_kernel::Serves<fn(#handlers)>>::HANDLER,)*
+            ];
+
+            #[inline(always)]
+            fn visit<'buffers, V: #internal::Visitor<'buffers, #state>>(opcode: u32, visitor: V) -> V::Output {
+                match opcode {
+                    0 => visitor.handler::<::sentinel_kernel::Nop, _>(),
+                    #(#opcodes => visitor.#visits(),)*
+                    _ => visitor.unknown(),
+                }
+            }
+        }
+
+        #(unsafe impl ::sentinel_kernel::Serves<fn(#handlers)> for #name {
+            const HANDLER: #internal::HandlerInfo = #internal::HandlerInfo::of::<#handlers, _>(#names, #opcodes);
+        })*
+
+        // Evaluating the layouts here reports a command that is too large even to `cargo check`.
+        const _: usize = <#name as ::sentinel_kernel::Table>::HANDLERS.len();
+
+        #[cfg(target_arch = "nvptx64")]
+        ::sentinel_kernel::kernel_entry!(#name, #entry);
+
+        // Empty, unless the GPU build failed and has errors to show.
+        #[cfg(not(target_arch = "nvptx64"))]
+        include!(concat!(env!("OUT_DIR"), "/sentinel.rs"));
+    })
+}
