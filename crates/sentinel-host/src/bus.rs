@@ -72,7 +72,13 @@ impl<T: Table> Bus<T> {
             shared.handshake.set_warm(false);
             shared.device().flush_output();
         });
-        parked.map_err(|error| if matches!(error, Error::Timeout(_)) { Error::Timeout(timeout) } else { error })
+        parked.map_err(|error| {
+            if matches!(error, Error::Timeout(_)) {
+                Error::Timeout(timeout)
+            } else {
+                error
+            }
+        })
     }
 
     /// Launches the kernel if it is parked, so that the next command does not wait for that.
@@ -90,10 +96,13 @@ impl<T: Table> Bus<T> {
     pub fn write_trace(&self, output: impl io::Write) -> Result<()> {
         let shared = self.shared();
         if shared.config.trace == 0 {
-            return Err(Error::Invalid("tracing is off: open the bus with `Config::trace` above 0".into()));
+            return Err(Error::Invalid(
+                "tracing is off: open the bus with `Config::trace` above 0".into(),
+            ));
         }
         self.finish_all(shared.config.timeout)?;
-        trace::write(shared, output).map_err(|error| Error::System(format!("cannot write the trace ({error})")))
+        trace::write(shared, output)
+            .map_err(|error| Error::System(format!("cannot write the trace ({error})")))
     }
 
     /// Lets the commands so far finish on every queue, and closes the bus unless other queues remain.
@@ -108,13 +117,23 @@ impl<T: Table> Bus<T> {
             return Err(error);
         }
         let shared = self.shared();
-        shared.channels().try_for_each(|channel| shared.outcome(channel, channel.completed()))
+        shared
+            .channels()
+            .try_for_each(|channel| shared.outcome(channel, channel.completed()))
     }
 
     /// Waits for what every queue has submitted so far.
     fn finish_all(&self, timeout: Duration) -> Result<()> {
-        let heads: Vec<_> = self.shared().channels().map(|channel| (channel, channel.head())).collect();
-        self.shared().wait_until(timeout, || heads.iter().all(|(channel, head)| channel.completed() >= *head))
+        let heads: Vec<_> = self
+            .shared()
+            .channels()
+            .map(|channel| (channel, channel.head()))
+            .collect();
+        self.shared().wait_until(timeout, || {
+            heads
+                .iter()
+                .all(|(channel, head)| channel.completed() >= *head)
+        })
     }
 }
 

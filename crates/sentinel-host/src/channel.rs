@@ -45,18 +45,34 @@ impl Channel {
     pub fn commands(&self) -> (u64, u64) {
         let (completed, overhead) = self.overhead.reached(|| self.completed());
         let submitted = self.head().saturating_sub(self.overhead.marks());
-        (completed - overhead, submitted.saturating_sub(completed - overhead))
+        (
+            completed - overhead,
+            submitted.saturating_sub(completed - overhead),
+        )
     }
 
     /// The first failure that has not been acknowledged.
     #[cold]
     pub fn failure(&self, handlers: &[Option<HandlerInfo>]) -> Failure {
-        const CAUSES: [Cause; 4] = [Cause::Panicked, Cause::Diverged, Cause::UnknownOpcode, Cause::Dependency];
+        const CAUSES: [Cause; 4] = [
+            Cause::Panicked,
+            Cause::Diverged,
+            Cause::UnknownOpcode,
+            Cause::Dependency,
+        ];
         let (record, errors) = (&self.status.failure, self.status.progress.errors.acquire());
-        let text = |text: &Text| String::from_utf8_lossy(&text.bytes().collect::<Vec<_>>()).into_owned();
-        let cause = CAUSES.into_iter().find(|&cause| cause as u64 == record.cause.load()).unwrap_or(Cause::Returned);
+        let text =
+            |text: &Text| String::from_utf8_lossy(&text.bytes().collect::<Vec<_>>()).into_owned();
+        let cause = CAUSES
+            .into_iter()
+            .find(|&cause| cause as u64 == record.cause.load())
+            .unwrap_or(Cause::Returned);
         let opcode = record.opcode.load() as u32;
-        let handler = handlers.get(opcode as usize).copied().flatten().filter(|_| cause != Cause::Dependency);
+        let handler = handlers
+            .get(opcode as usize)
+            .copied()
+            .flatten()
+            .filter(|_| cause != Cause::Dependency);
         Failure {
             queue: self.index,
             command: record.position.load(),

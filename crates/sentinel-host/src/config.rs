@@ -115,7 +115,10 @@ impl Residency {
 
 impl Default for Residency {
     fn default() -> Self {
-        Self::Bounded { idle: Duration::from_millis(2), limit: Self::LIMIT }
+        Self::Bounded {
+            idle: Duration::from_millis(2),
+            limit: Self::LIMIT,
+        }
     }
 }
 
@@ -131,28 +134,55 @@ pub struct Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { first: Duration::from_nanos(200), last: Duration::from_micros(100) }
+        Self {
+            first: Duration::from_nanos(200),
+            last: Duration::from_micros(100),
+        }
     }
 }
 
 impl Config {
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let Self { capacity, lanes, blocks, scratch_bytes, trace, .. } = *self;
-        let DeviceInfo { name, max_blocks, max_scratch_bytes, .. } = device;
+        let Self {
+            capacity,
+            lanes,
+            blocks,
+            scratch_bytes,
+            trace,
+            ..
+        } = *self;
+        let DeviceInfo {
+            name,
+            max_blocks,
+            max_scratch_bytes,
+            ..
+        } = device;
         let problem = if !capacity.is_power_of_two() || !(2..=MAX_CAPACITY).contains(&capacity) {
-            format!("a ring capacity of {capacity} is not valid: use a power of two from 2 to {MAX_CAPACITY}")
+            format!(
+                "a ring capacity of {capacity} is not valid: use a power of two from 2 to {MAX_CAPACITY}"
+            )
         } else if !lanes.is_multiple_of(WARP) || !(WARP..=MAX_LANES).contains(&lanes) {
-            format!("a block cannot have {lanes} lanes: use a multiple of {WARP} from {WARP} to {MAX_LANES}")
+            format!(
+                "a block cannot have {lanes} lanes: use a multiple of {WARP} from {WARP} to {MAX_LANES}"
+            )
         } else if !(1..=*max_blocks).contains(&blocks) {
-            format!("{blocks} blocks cannot be resident together on {name}: use from 1 to {max_blocks}")
+            format!(
+                "{blocks} blocks cannot be resident together on {name}: use from 1 to {max_blocks}"
+            )
         } else if scratch_bytes > *max_scratch_bytes {
-            format!("a block on {name} cannot have {scratch_bytes} bytes of scratch memory: use at most {max_scratch_bytes}")
+            format!(
+                "a block on {name} cannot have {scratch_bytes} bytes of scratch memory: use at most {max_scratch_bytes}"
+            )
         } else if trace > MAX_CAPACITY {
             format!("a trace of {trace} packets is too long: use at most {MAX_CAPACITY}")
         } else if self.residency.renewal() < SHORTEST_LIMIT / 3 {
             format!("the residency limit is too short: use at least {SHORTEST_LIMIT:?}")
-        } else if self.backoff.is_some_and(|Backoff { first, last }| first.is_zero() || first > last || last > LONGEST_PAUSE) {
-            format!("the backoff is not valid: use a first pause above 0, and a last from that to {LONGEST_PAUSE:?}")
+        } else if self.backoff.is_some_and(|Backoff { first, last }| {
+            first.is_zero() || first > last || last > LONGEST_PAUSE
+        }) {
+            format!(
+                "the backoff is not valid: use a first pause above 0, and a last from that to {LONGEST_PAUSE:?}"
+            )
         } else {
             return Ok(());
         };

@@ -18,7 +18,9 @@ pub enum Error {
     #[error("no working NVIDIA driver ({0}): install one, or choose the CPU backend")]
     NoDriver(String),
     /// The driver cannot compile the handlers' PTX.
-    #[error("the NVIDIA driver supports CUDA {major}.{minor}, too old for the handlers' PTX: install driver 550 (CUDA 12.4) or later")]
+    #[error(
+        "the NVIDIA driver supports CUDA {major}.{minor}, too old for the handlers' PTX: install driver 550 (CUDA 12.4) or later"
+    )]
     DriverTooOld {
         /// The major CUDA version that the driver supports.
         major: u32,
@@ -26,7 +28,9 @@ pub enum Error {
         minor: u32,
     },
     /// There is no GPU with the chosen number.
-    #[error("there is no GPU {device}: {count} visible, numbered from 0; check the device setting and CUDA_VISIBLE_DEVICES")]
+    #[error(
+        "there is no GPU {device}: {count} visible, numbered from 0; check the device setting and CUDA_VISIBLE_DEVICES"
+    )]
     NoSuchDevice {
         /// The number that was asked for.
         device: u32,
@@ -51,13 +55,17 @@ pub enum Error {
     #[error("the ring is full: try again, use `submit` to wait for room, or raise the capacity")]
     Full,
     /// A wait ran out of time. Nothing was cancelled.
-    #[error("timed out after {0:?}: wait again or for longer, and check for a handler that never ends")]
+    #[error(
+        "timed out after {0:?}: wait again or for longer, and check for a handler that never ends"
+    )]
     Timeout(Duration),
     /// A command failed, at or before the one that was waited for.
     #[error("{0}; results from it on are not valid until the queue's failure is acknowledged")]
     Failed(Box<Failure>),
     /// A reply came at or after a failure that has since been acknowledged.
-    #[error("the reply came at or after a failed command, so it is not valid: send the command again")]
+    #[error(
+        "the reply came at or after a failed command, so it is not valid: send the command again"
+    )]
     Spoiled,
     /// A buffer, ticket or fence was used with a bus or queue that it does not belong to.
     #[error("the {0} belongs to another bus or queue: use it with the one that made it")]
@@ -72,10 +80,14 @@ pub enum Error {
     #[error("there is no fence {0}: use a number below {FENCES}")]
     NoSuchFence(usize),
     /// The bus was closed with commands unfinished.
-    #[error("the bus was closed before the command finished: shut down with a longer timeout, and check for a handler that never ends")]
+    #[error(
+        "the bus was closed before the command finished: shut down with a longer timeout, and check for a handler that never ends"
+    )]
     Closed,
     /// The driver reported an error. After a GPU fault, every call on the device does.
-    #[error("{call} failed with {name}; after a GPU fault, restart the process and look for it with compute-sanitizer")]
+    #[error(
+        "{call} failed with {name}; after a GPU fault, restart the process and look for it with compute-sanitizer"
+    )]
     Driver {
         /// The driver function.
         call: &'static str,
@@ -115,13 +127,31 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { queue, command, handler, opcode, message, code, file, line, .. } = self;
+        let Self {
+            queue,
+            command,
+            handler,
+            opcode,
+            message,
+            code,
+            file,
+            line,
+            ..
+        } = self;
         write!(f, "command {command} on queue {queue} failed: ")?;
         match self.cause {
-            Cause::Returned if *code == 0 => write!(f, "{handler} said \"{message}\" at {file}:{line}"),
-            Cause::Returned => write!(f, "{handler} said \"{message}\" (code {code}) at {file}:{line}"),
+            Cause::Returned if *code == 0 => {
+                write!(f, "{handler} said \"{message}\" at {file}:{line}")
+            }
+            Cause::Returned => write!(
+                f,
+                "{handler} said \"{message}\" (code {code}) at {file}:{line}"
+            ),
             Cause::Panicked => write!(f, "{handler} panicked at {file}:{line}"),
-            Cause::Diverged => write!(f, "not every lane of {handler} reached the barrier at {file}:{line}"),
+            Cause::Diverged => write!(
+                f,
+                "not every lane of {handler} reached the barrier at {file}:{line}"
+            ),
             Cause::UnknownOpcode => write!(f, "the table has no handler with opcode {opcode}"),
             Cause::Dependency => write!(f, "it depends on queue {opcode}, which has a failure"),
         }?;

@@ -35,11 +35,16 @@ impl Fence {
     /// Fence `id`, which becomes `queue`'s if it is nobody's.
     pub(crate) fn claim(shared: &Arc<Shared>, id: usize, queue: usize) -> Result<Self> {
         let slot = shared.fences.0.get(id).ok_or(Error::NoSuchFence(id))?;
-        let (owner, signals) = slot.get_or_init(|| (queue, Arc::new(Tally::new(shared.config.capacity))));
+        let (owner, signals) =
+            slot.get_or_init(|| (queue, Arc::new(Tally::new(shared.config.capacity))));
         if *owner != queue {
             return Err(Error::NotOurs("fence"));
         }
-        Ok(Self { shared: Arc::clone(shared), queue, signals: Arc::clone(signals) })
+        Ok(Self {
+            shared: Arc::clone(shared),
+            queue,
+            signals: Arc::clone(signals),
+        })
     }
 
     #[inline]
@@ -58,6 +63,8 @@ impl Fence {
     #[inline]
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
         let channel = self.channel();
-        self.shared.wait_until(timeout, || value == 0 || self.signals.has_reached(value, || channel.completed()))
+        self.shared.wait_until(timeout, || {
+            value == 0 || self.signals.has_reached(value, || channel.completed())
+        })
     }
 }

@@ -19,8 +19,17 @@ use crate::{Queue, Result, Ticket};
 #[track_caller]
 #[inline(always)]
 fn extent<T>(address: u64, len: usize) -> Extent {
-    assert!(address != 0 && address.is_multiple_of(align_of::<T>() as u64), "the address is null or not aligned for its elements");
-    Extent { address, len: len.try_into().expect("a handle has fewer than 2^32 elements"), tracker: ptr::null() }
+    assert!(
+        address != 0 && address.is_multiple_of(align_of::<T>() as u64),
+        "the address is null or not aligned for its elements"
+    );
+    Extent {
+        address,
+        len: len
+            .try_into()
+            .expect("a handle has fewer than 2^32 elements"),
+        tracker: ptr::null(),
+    }
 }
 
 /// A handle through which a command reads `len` elements at a device address.
@@ -107,7 +116,11 @@ impl<T: Table> Queue<T> {
         let start = memory.cast::<u8>().as_ptr();
         // SAFETY: promised by the caller.
         let address = unsafe { self.shared().device().register(start, memory.len()) }?;
-        Ok(Registration { shared: Arc::clone(self.shared()), start: start as usize, address })
+        Ok(Registration {
+            shared: Arc::clone(self.shared()),
+            start: start as usize,
+            address,
+        })
     }
 
     /// Sends words to the handler with this opcode, as [`submit`](Self::submit) does a command.
@@ -121,7 +134,11 @@ impl<T: Table> Queue<T> {
     /// Each handle among the words must be as [`read`], [`write()`] or [`atomics`] asks, and a list's
     /// count must be within its room.
     #[inline(always)]
-    pub unsafe fn submit_raw<const N: usize>(&mut self, opcode: u32, words: [u32; N]) -> Result<Ticket> {
+    pub unsafe fn submit_raw<const N: usize>(
+        &mut self,
+        opcode: u32,
+        words: [u32; N],
+    ) -> Result<Ticket> {
         // SAFETY: promised by the caller.
         unsafe { self.producer.send_raw(opcode, words, WhenFull::Wait) }
     }
@@ -132,7 +149,11 @@ impl<T: Table> Queue<T> {
     ///
     /// As for `submit_raw`.
     #[inline(always)]
-    pub unsafe fn try_submit_raw<const N: usize>(&mut self, opcode: u32, words: [u32; N]) -> Result<Ticket> {
+    pub unsafe fn try_submit_raw<const N: usize>(
+        &mut self,
+        opcode: u32,
+        words: [u32; N],
+    ) -> Result<Ticket> {
         // SAFETY: promised by the caller.
         unsafe { self.producer.send_raw(opcode, words, WhenFull::Refuse) }
     }

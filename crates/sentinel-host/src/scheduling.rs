@@ -29,7 +29,9 @@ impl Scheduling {
         if fifo {
             let lowest = libc::sched_param { sched_priority: 1 };
             // SAFETY: the parameter outlives the call.
-            let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &lowest) };
+            let status = unsafe {
+                libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &lowest)
+            };
             Errno::result(status).map_err(|errno| {
                 Error::System(format!("SCHED_FIFO was refused ({errno}): give the program CAP_SYS_NICE, or raise RLIMIT_RTPRIO"))
             })?;

@@ -12,7 +12,10 @@ use std::time::{Duration, Instant};
 
 use sentinel_kernel::Table;
 use sentinel_kernel::internal::HandlerInfo;
-use sentinel_kernel::wire::{Context, FAULT_BYTES, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot, Span, Status, Trace};
+use sentinel_kernel::wire::{
+    Context, FAULT_BYTES, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot,
+    Span, Status, Trace,
+};
 
 use crate::backend::{self, Device};
 use crate::buffer::Heap;
@@ -54,7 +57,10 @@ impl<T> Permanent<[T]> {
     /// `T` must be made of atomic words, so that zeros are valid and the device may write them.
     unsafe fn zeroed(heap: &Heap, device: &dyn Device, len: usize) -> Result<Self> {
         let start = heap.permanent(device, Memory::Pinned, len * size_of::<T>())?;
-        Ok(Self(NonNull::slice_from_raw_parts(NonNull::new(start as *mut T).expect("allocations are not null"), len)))
+        Ok(Self(NonNull::slice_from_raw_parts(
+            NonNull::new(start as *mut T).expect("allocations are not null"),
+            len,
+        )))
     }
 
     fn first(self) -> Permanent<T> {
@@ -93,10 +99,22 @@ pub struct Shared {
 
 impl Shared {
     pub fn open<T: Table>(config: Config, state: T::State) -> Result<Self> {
-        const { assert!(align_of::<T::State>() <= 256, "a table's state may be aligned to at most 256 bytes") };
+        const {
+            assert!(
+                align_of::<T::State>() <= 256,
+                "a table's state may be aligned to at most 256 bytes"
+            )
+        };
         let info = config.backend.describe(config.device)?;
         config.check(&info)?;
-        let mut handlers = vec![None; T::HANDLERS.iter().map(|handler| handler.control.opcode() as usize + 1).max().unwrap_or(0)];
+        let mut handlers = vec![
+            None;
+            T::HANDLERS
+                .iter()
+                .map(|handler| handler.control.opcode() as usize + 1)
+                .max()
+                .unwrap_or(0)
+        ];
         for &handler in T::HANDLERS {
             handlers[handler.control.opcode() as usize] = Some(handler);
         }
@@ -126,9 +144,19 @@ impl Shared {
 
     /// Makes the kernel's context in device memory, and gives its address.
     fn write_context<State: Copy>(&self, state: &State) -> Result<u64> {
-        let Config { blocks, scratch_bytes, residency, backoff, backend, .. } = self.config;
+        let Config {
+            blocks,
+            scratch_bytes,
+            residency,
+            backoff,
+            backend,
+            ..
+        } = self.config;
         let allocate = |bytes| self.heap.permanent(self.device(), Memory::Device, bytes);
-        let (context, state_copy) = (allocate(size_of::<Context>())?, allocate(size_of::<State>())?);
+        let (context, state_copy) = (
+            allocate(size_of::<Context>())?,
+            allocate(size_of::<State>())?,
+        );
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         // A GPU starts all its blocks within microseconds if it has room. Threads take longer to wake.
         let patience = Duration::from_micros(if backend == Backend::Cpu { 500 } else { 30 });
@@ -146,7 +174,12 @@ impl Shared {
                 patience_ns: nanoseconds(patience),
                 backoff_first_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.first)),
                 backoff_last_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.last)),
-                tune: [tune("POLLS", 8), tune("AHEAD", 8), tune("T2", 0), tune("T3", 0)],
+                tune: [
+                    tune("POLLS", 8),
+                    tune("AHEAD", 8),
+                    tune("T2", 0),
+                    tune("T3", 0),
+                ],
             };
             self.write_to_device(state_copy, state)?;
             self.write_to_device(context + offset_of!(Context, settings) as u64, &settings)?;
@@ -161,7 +194,10 @@ impl Shared {
         match size_of::<T>() {
             0 => Ok(()),
             // SAFETY: promised by the caller.
-            bytes => unsafe { self.device.copy(address, ptr::from_ref(value) as u64, bytes) },
+            bytes => unsafe {
+                self.device
+                    .copy(address, ptr::from_ref(value) as u64, bytes)
+            },
         }
     }
 
@@ -172,23 +208,33 @@ impl Shared {
 
     #[inline]
     pub fn channel(&self, index: usize) -> &Channel {
-        self.channels[index].get().expect("queue indices come from `take_channel`")
+        self.channels[index]
+            .get()
+            .expect("queue indices come from `take_channel`")
     }
 
     pub fn channels(&self) -> impl Iterator<Item = &Channel> {
-        self.channels.iter().map_while(|channel| channel.get().map(Box::as_ref))
+        self.channels
+            .iter()
+            .map_while(|channel| channel.get().map(Box::as_ref))
     }
 
     /// Whether any queue has commands that have not completed.
     pub fn has_work(&self) -> bool {
-        self.channels().any(|channel| channel.completed() < channel.head())
+        self.channels()
+            .any(|channel| channel.completed() < channel.head())
     }
 
     /// Gives a channel that no queue has. One with a failure is kept for those who will ask about it.
     pub fn take_channel(&self) -> Result<&Channel> {
         let _adding = lock(&self.adding);
-        let clean = |channel: &Channel| channel.completed() == channel.head() && !channel.status.failed_before(u64::MAX);
-        if let Some(channel) = self.channels().find(|channel| !channel.taken.load(Acquire) && clean(channel)) {
+        let clean = |channel: &Channel| {
+            channel.completed() == channel.head() && !channel.status.failed_before(u64::MAX)
+        };
+        if let Some(channel) = self
+            .channels()
+            .find(|channel| !channel.taken.load(Acquire) && clean(channel))
+        {
             channel.taken.store(true, Relaxed);
             return Ok(channel);
         }
@@ -204,7 +250,11 @@ impl Shared {
 
     fn new_channel(&self, index: usize) -> Result<Channel> {
         let (heap, device, capacity) = (&self.heap, self.device(), self.config.capacity);
-        let spans = if self.config.trace == 0 { 0 } else { self.config.trace.next_power_of_two() };
+        let spans = if self.config.trace == 0 {
+            0
+        } else {
+            self.config.trace.next_power_of_two()
+        };
         // SAFETY: each type is made of atomic words, each link is to permanent memory of the stated
         // length, and no launch reads this queue's entry yet.
         unsafe {
@@ -212,11 +262,21 @@ impl Shared {
             let spans = Permanent::<[Span]>::zeroed(heap, device, spans)?;
             let status = Permanent::<[Status]>::zeroed(heap, device, 1)?.first();
             let entry = QueueEntry {
-                ring: Ring { slots: Link::new(slots.address()), shift: capacity.ilog2().into() },
+                ring: Ring {
+                    slots: Link::new(slots.address()),
+                    shift: capacity.ilog2().into(),
+                },
                 status: Link::new(status.address()),
-                trace: Trace { spans: Link::new(spans.address()), len: spans.len() as u64 },
+                trace: Trace {
+                    spans: Link::new(spans.address()),
+                    len: spans.len() as u64,
+                },
             };
-            self.write_to_device(self.context + (offset_of!(Context, queues) + index * size_of::<QueueEntry>()) as u64, &entry)?;
+            self.write_to_device(
+                self.context
+                    + (offset_of!(Context, queues) + index * size_of::<QueueEntry>()) as u64,
+                &entry,
+            )?;
             Ok(Channel {
                 index,
                 ring: entry.ring,
@@ -238,7 +298,13 @@ impl Shared {
         // their packets only from `Producer`, which keeps each command's buffers for it.
         let launched = self.alive().and_then(|()| unsafe {
             let queues = self.queues.load(Acquire) as u64;
-            self.device.launch(Launch { context: Link::new(self.context), number, queues, goal_queue: queue as u64, goal: position })
+            self.device.launch(Launch {
+                context: Link::new(self.context),
+                number,
+                queues,
+                goal_queue: queue as u64,
+                goal: position,
+            })
         });
         launched.map_err(|error| self.death.get_or_init(|| error).clone())
     }

@@ -49,19 +49,31 @@ pub struct Loan<'a> {
 
 impl<'a, T: Pod, M> From<Slice<'a, T, M>> for Loan<'a> {
     fn from(slice: Slice<'a, T, M>) -> Self {
-        Self { extent: slice.extent(), writes: false, borrow: PhantomData }
+        Self {
+            extent: slice.extent(),
+            writes: false,
+            borrow: PhantomData,
+        }
     }
 }
 
 impl<'a, T: Pod, M> From<SliceMut<'a, T, M>> for Loan<'a> {
     fn from(slice: SliceMut<'a, T, M>) -> Self {
-        Self { extent: slice.shared().extent(), writes: true, borrow: PhantomData }
+        Self {
+            extent: slice.shared().extent(),
+            writes: true,
+            borrow: PhantomData,
+        }
     }
 }
 
 impl<T: Table> Queue<T> {
     fn gpu(&self) -> Result<&Gpu> {
-        self.shared().device().as_gpu().ok_or_else(|| Error::Unsupported("the CPU backend has no CUDA streams: wait on the host instead".into()))
+        self.shared().device().as_gpu().ok_or_else(|| {
+            Error::Unsupported(
+                "the CPU backend has no CUDA streams: wait on the host instead".into(),
+            )
+        })
     }
 
     /// Has the later work of `stream` wait until a command has finished, well or badly.
@@ -76,7 +88,14 @@ impl<T: Table> Queue<T> {
         // SAFETY: the stream is borrowed. The word is freed only when no launch is running and all
         // commands have finished, by a call that waits for the device.
         let hold = || unsafe { gpu.hold_stream(stream, completed, ticket.end) };
-        self.shared().launch_to(Goal { queue: channel.index, position: ticket.end }, || gpu.hold_launches_for_gates(), hold)
+        self.shared().launch_to(
+            Goal {
+                queue: channel.index,
+                position: ticket.end,
+            },
+            || gpu.hold_launches_for_gates(),
+            hold,
+        )
     }
 
     /// Has this queue's later commands wait for the work that `stream` has now, and gives a ticket
@@ -91,9 +110,16 @@ impl<T: Table> Queue<T> {
     ///
     /// The stream first waits for this queue and for the slices' other uses. Later commands on this
     /// queue, later uses of the buffers and reuse of their memory all wait for the stream.
-    pub fn lend<'s, R, const N: usize>(&mut self, stream: impl Into<CudaStream<'s>>, loans: [Loan<'_>; N], enqueue: impl FnOnce([u64; N]) -> R) -> Result<R> {
+    pub fn lend<'s, R, const N: usize>(
+        &mut self,
+        stream: impl Into<CudaStream<'s>>,
+        loans: [Loan<'_>; N],
+        enqueue: impl FnOnce([u64; N]) -> R,
+    ) -> Result<R> {
         let stream = stream.into();
-        loans.iter().for_each(|loan| self.producer.will_use(loan.extent, loan.writes));
+        loans
+            .iter()
+            .for_each(|loan| self.producer.will_use(loan.extent, loan.writes));
         self.producer.reserve_wait()?;
         self.hold_stream(stream, self.last())?;
         let result = enqueue(loans.each_ref().map(|loan| loan.extent.address));
@@ -103,11 +129,19 @@ impl<T: Table> Queue<T> {
 
     fn wait_for_reserved(&mut self, stream: CudaStream<'_>, loans: &[Loan<'_>]) -> Result<Ticket> {
         let channel = self.producer.channel();
-        let (gate, value) = (ptr::from_ref(&channel.status.gate) as u64, channel.gates.load(Relaxed) + 1);
+        let (gate, value) = (
+            ptr::from_ref(&channel.status.gate) as u64,
+            channel.gates.load(Relaxed) + 1,
+        );
         // SAFETY: the stream is borrowed, and the word outlives the wait that is written below.
-        unsafe { self.gpu()?.open_gate_after(stream.0, channel.index, gate, value) }?;
+        unsafe {
+            self.gpu()?
+                .open_gate_after(stream.0, channel.index, gate, value)
+        }?;
         channel.gates.store(value, Relaxed);
-        loans.iter().for_each(|loan| self.producer.stamp(loan.extent, loan.writes, 1));
+        loans
+            .iter()
+            .for_each(|loan| self.producer.stamp(loan.extent, loan.writes, 1));
         self.producer.write_wait(GATE, value);
         Ok(self.last())
     }

@@ -15,7 +15,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(capacity: usize) -> Self {
-        Self { marks: AtomicU64::new(0), positions: (0..2 * capacity).map(|_| AtomicU64::new(0)).collect() }
+        Self {
+            marks: AtomicU64::new(0),
+            positions: (0..2 * capacity).map(|_| AtomicU64::new(0)).collect(),
+        }
     }
 
     #[inline]
@@ -53,7 +56,8 @@ impl Tally {
     #[inline]
     pub fn has_reached(&self, mark: u64, completed: impl Fn() -> u64) -> bool {
         let marks = self.marks();
-        marks >= mark && (marks - mark >= self.capacity() || self.slot(mark).load(Acquire) <= completed())
+        marks >= mark
+            && (marks - mark >= self.capacity() || self.slot(mark).load(Acquire) <= completed())
     }
 
     /// The completed position, and how many marks it covers.

@@ -33,7 +33,11 @@ pub fn pause(waited: Duration, sleep: impl FnOnce(Duration)) {
 }
 
 /// Waits until `ready`, calling `tend` now and then, which may end the wait with an error.
-pub fn poll(timeout: Duration, mut ready: impl FnMut() -> bool, mut tend: impl FnMut() -> Result<()>) -> Result<()> {
+pub fn poll(
+    timeout: Duration,
+    mut ready: impl FnMut() -> bool,
+    mut tend: impl FnMut() -> Result<()>,
+) -> Result<()> {
     let (start, mut waited) = (Instant::now(), Duration::ZERO);
     loop {
         let outcome = tend();
@@ -53,13 +57,23 @@ impl Shared {
     /// Waits for something that the kernel will do.
     #[inline(always)]
     pub fn wait_until(&self, timeout: Duration, ready: impl Fn() -> bool) -> Result<()> {
-        if ready() || !timeout.is_zero() && spin(&ready) { Ok(()) } else { self.wait_long(timeout, &ready) }
+        if ready() || !timeout.is_zero() && spin(&ready) {
+            Ok(())
+        } else {
+            self.wait_long(timeout, &ready)
+        }
     }
 
     #[cold]
     fn wait_long(&self, timeout: Duration, ready: &dyn Fn() -> bool) -> Result<()> {
         // The supervisor would relaunch too, but up to a tick later.
-        poll(timeout, ready, || if self.is_parked() && self.has_work() { self.alive().and_then(|()| self.wake()) } else { self.alive() })
+        poll(timeout, ready, || {
+            if self.is_parked() && self.has_work() {
+                self.alive().and_then(|()| self.wake())
+            } else {
+                self.alive()
+            }
+        })
     }
 
     /// Waits until a queue has completed `position`, and fails if a command before that has.
@@ -72,6 +86,10 @@ impl Shared {
     /// Fails if a command before `position`, which has completed, did.
     #[inline(always)]
     pub fn outcome(&self, channel: &Channel, position: u64) -> Result<()> {
-        if channel.status.failed_before(position) { Err(Error::Failed(Box::new(channel.failure(&self.handlers)))) } else { Ok(()) }
+        if channel.status.failed_before(position) {
+            Err(Error::Failed(Box::new(channel.failure(&self.handlers))))
+        } else {
+            Ok(())
+        }
     }
 }

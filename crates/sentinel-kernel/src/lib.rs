@@ -28,7 +28,11 @@
 //!
 //! The same source is compiled to PTX for the GPU and natively for the CPU backend.
 #![no_std]
-#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, allow_internal_unstable), allow(internal_features))]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(asm_experimental_arch, allow_internal_unstable),
+    allow(internal_features)
+)]
 
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
@@ -46,7 +50,10 @@ pub mod wire;
 
 pub use atomic::{Atomic, AtomicInteger, AtomicNumber};
 pub use bytemuck::{self, Pod, Zeroable};
-pub use command::{Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_REPLY_BYTES, Nop, Owned, Share};
+pub use command::{
+    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_REPLY_BYTES, Nop,
+    Owned, Share,
+};
 pub use fault::Fault;
 pub use scope::{Block, Grid, Lanes, NoState, Scope, Team, Thread, Warp, width};
 pub use sentinel_macros::{Command, table};

@@ -40,7 +40,10 @@ pub unsafe trait Table: 'static {
 /// # Safety
 ///
 /// [`Table::visit`] must give that handler for the opcode in `HANDLER`.
-#[diagnostic::on_unimplemented(message = "the table `{Self}` has no handler for this command", note = "add the command to its `table!`")]
+#[diagnostic::on_unimplemented(
+    message = "the table `{Self}` has no handler for this command",
+    note = "add the command to its `table!`"
+)]
 pub unsafe trait Serves<Key>: Table {
     #[doc(hidden)]
     const HANDLER: HandlerInfo;
@@ -86,9 +89,17 @@ pub struct HandlerInfo {
 
 impl HandlerInfo {
     /// Describes `H` at `opcode`.
-    pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>(name: &'static str, opcode: u32) -> Self {
+    pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>(
+        name: &'static str,
+        opcode: u32,
+    ) -> Self {
         let layout = Layout::of::<H, R>();
-        Self { name, control: layout.control(opcode), prefix_words: layout.prefix_words, reply_bytes: size_of::<R>() }
+        Self {
+            name,
+            control: layout.control(opcode),
+            prefix_words: layout.prefix_words,
+            reply_bytes: size_of::<R>(),
+        }
     }
 }
 
@@ -100,11 +111,23 @@ macro_rules! kernel_entry {
     ($table:ty, $name:expr) => {
         const _: () = {
             #[unsafe(export_name = $name)]
-            unsafe extern "ptx-kernel" fn entry(context: u64, number: u64, queues: u64, goal_queue: u64, goal: u64) {
+            unsafe extern "ptx-kernel" fn entry(
+                context: u64,
+                number: u64,
+                queues: u64,
+                goal_queue: u64,
+                goal: u64,
+            ) {
                 // SAFETY: only `sentinel-host` launches this, with a context for this table.
                 unsafe {
                     let context = $crate::wire::Link::new(context);
-                    $crate::internal::run::<$table>($crate::wire::Launch { context, number, queues, goal_queue, goal });
+                    $crate::internal::run::<$table>($crate::wire::Launch {
+                        context,
+                        number,
+                        queues,
+                        goal_queue,
+                        goal,
+                    });
                 }
             }
         };

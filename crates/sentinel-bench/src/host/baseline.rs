@@ -29,19 +29,42 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let bus = run.open(|_| {})?;
     bus.park(TIMEOUT)?;
     let _context = Context::new(Device::get_device(run.config.device)?)?;
-    let (module, stream) = (Module::from_ptx(Timed::PTX, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
+    let (module, stream) = (
+        Module::from_ptx(Timed::PTX, &[])?,
+        Stream::new(StreamFlags::NON_BLOCKING, None)?,
+    );
     run.record("floor.echo.p50_us", floor(&bus, &module, &stream, "echo")?);
-    run.record("floor.echo_release.p50_us", floor(&bus, &module, &stream, "echo_release")?);
+    run.record(
+        "floor.echo_release.p50_us",
+        floor(&bus, &module, &stream, "echo_release")?,
+    );
 
     let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
     // SAFETY: the kernel has no parameters.
-    let launches = |count| Ok((0..count).try_for_each(|_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) })?);
+    let launches = |count| {
+        Ok((0..count).try_for_each(|_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) })?)
+    };
     let and_wait = |enqueued: Result<()>| enqueued.and_then(|()| Ok(stream.synchronize()?));
-    run.record("launch.round_trip.p50_us", round_trips(10_000, |_| and_wait(launches(1)))?.micros(0.5));
-    run.record("launch.burst.ns_per_op", median_ns(21, CHAIN, || timed(|| and_wait(launches(CHAIN))))?);
-    let (one, chain) = (Graph::capture(&stream, || launches(1))?, Graph::capture(&stream, || launches(CHAIN))?);
-    run.record("graph.round_trip.p50_us", round_trips(10_000, |_| and_wait(one.launch(&stream)))?.micros(0.5));
-    run.record("graph.chain.ns_per_op", median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(&stream))))?);
+    run.record(
+        "launch.round_trip.p50_us",
+        round_trips(10_000, |_| and_wait(launches(1)))?.micros(0.5),
+    );
+    run.record(
+        "launch.burst.ns_per_op",
+        median_ns(21, CHAIN, || timed(|| and_wait(launches(CHAIN))))?,
+    );
+    let (one, chain) = (
+        Graph::capture(&stream, || launches(1))?,
+        Graph::capture(&stream, || launches(CHAIN))?,
+    );
+    run.record(
+        "graph.round_trip.p50_us",
+        round_trips(10_000, |_| and_wait(one.launch(&stream)))?.micros(0.5),
+    );
+    run.record(
+        "graph.chain.ns_per_op",
+        median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(&stream))))?,
+    );
 
     let mut best = 0.0f64;
     for threads in [128, 256, 512, 1024] {
@@ -59,8 +82,14 @@ pub fn measure(run: &mut Run) -> Result<()> {
 /// The median round trip to a one-thread kernel that does nothing but answer.
 fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Result<f64> {
     const ROUNDS: usize = 100_000;
-    let (mut words, data) = (bus.pinned_zeroed::<u64>(512)?, bus.zeroed::<u64>(Memory::Device, 1)?);
-    let (start, echo) = (words.as_mut_slice()?.as_mut_ptr(), module.get_function(kernel)?);
+    let (mut words, data) = (
+        bus.pinned_zeroed::<u64>(512)?,
+        bus.zeroed::<u64>(Memory::Device, 1)?,
+    );
+    let (start, echo) = (
+        words.as_mut_slice()?.as_mut_ptr(),
+        module.get_function(kernel)?,
+    );
     // SAFETY: both words are in the buffer, on lines of their own, and only ever used atomically.
     // The kernel has ended by the time that the buffers are dropped; `echo` ignores `data`.
     let (ping, pong) = unsafe {
@@ -82,7 +111,10 @@ fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Re
 }
 
 fn checked(code: sys::CUresult) -> Result<()> {
-    ensure!(code == sys::CUresult::CUDA_SUCCESS, "a graph call failed with {code:?}");
+    ensure!(
+        code == sys::CUresult::CUDA_SUCCESS,
+        "a graph call failed with {code:?}"
+    );
     Ok(())
 }
 
@@ -95,12 +127,17 @@ impl Graph {
         let (mut graph, mut replay) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the stream is live, and each pointer is a valid place for its result.
         unsafe {
-            checked(sys::cuStreamBeginCapture_v2(stream.as_inner(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL))?;
+            checked(sys::cuStreamBeginCapture_v2(
+                stream.as_inner(),
+                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
+            ))?;
             let enqueued = enqueue();
             checked(sys::cuStreamEndCapture(stream.as_inner(), &mut graph))?;
             let instantiated = checked(sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0));
             sys::cuGraphDestroy(graph);
-            instantiated.map(|()| Self(replay)).and_then(|graph| enqueued.map(|()| graph))
+            instantiated
+                .map(|()| Self(replay))
+                .and_then(|graph| enqueued.map(|()| graph))
         }
     }
 

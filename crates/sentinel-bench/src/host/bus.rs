@@ -16,18 +16,31 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(bus: Bus<Timed>) -> Result<Self> {
-        Ok(Self { words: bus.zeroed(Memory::Device, 256)?, bus, last: 0 })
+        Ok(Self {
+            words: bus.zeroed(Memory::Device, 256)?,
+            bus,
+            last: 0,
+        })
     }
 
     #[inline]
     pub fn trip(&mut self, value: u32) -> Result<()> {
         self.last = value;
-        let ticket = self.bus.submit(Write { words: self.words.write(), value })?;
+        let ticket = self.bus.submit(Write {
+            words: self.words.write(),
+            value,
+        })?;
         Ok(self.bus.wait(ticket, TIMEOUT)?)
     }
 
     pub fn check(self) -> Result<()> {
-        ensure!(self.words.to_vec()?.into_iter().eq(self.last..self.last + 256), "the writing handler left wrong words");
+        ensure!(
+            self.words
+                .to_vec()?
+                .into_iter()
+                .eq(self.last..self.last + 256),
+            "the writing handler left wrong words"
+        );
         Ok(())
     }
 }
@@ -40,7 +53,10 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(bus: &Bus<Timed>, len: usize) -> Result<Self> {
-        Ok(Self { words: bus.zeroed(Memory::Device, len)?, sent: 0 })
+        Ok(Self {
+            words: bus.zeroed(Memory::Device, len)?,
+            sent: 0,
+        })
     }
 
     /// The values of the next `count` commands.
@@ -52,14 +68,20 @@ impl Chain {
     #[inline]
     pub fn send_one_thread(&mut self, bus: &mut Bus<Timed>, count: usize) -> Result<()> {
         for value in self.values(count) {
-            bus.submit(MixOne { word: self.words.write(), value })?;
+            bus.submit(MixOne {
+                word: self.words.write(),
+                value,
+            })?;
         }
         Ok(())
     }
 
     pub fn check(&self) -> Result<()> {
         let expected = (0..self.sent).fold(0, mix);
-        ensure!(self.words.to_vec()?.iter().all(|&word| word == expected), "dependent commands were lost, repeated or reordered");
+        ensure!(
+            self.words.to_vec()?.iter().all(|&word| word == expected),
+            "dependent commands were lost, repeated or reordered"
+        );
         Ok(())
     }
 }
@@ -67,8 +89,15 @@ impl Chain {
 pub fn measure(run: &mut Run) -> Result<()> {
     let mut writer = Writer::new(run.open(|_| {})?)?;
     let (trips, bus) = (run.scaled(100_000), &mut writer.bus);
-    let nops = round_trips(trips, |_| Ok(bus.submit(Nop).and_then(|ticket| bus.wait(ticket, TIMEOUT))?))?;
-    ensure!(bus.stats().processed == trips as u64, "no-ops were lost or repeated");
+    let nops = round_trips(trips, |_| {
+        Ok(bus
+            .submit(Nop)
+            .and_then(|ticket| bus.wait(ticket, TIMEOUT))?)
+    })?;
+    ensure!(
+        bus.stats().processed == trips as u64,
+        "no-ops were lost or repeated"
+    );
     run.record("bus.round_trip.nop.p50_us", nops.micros(0.5));
     let writes = round_trips(trips, |value| writer.trip(value))?;
     run.record("bus.round_trip.write.p50_us", writes.micros(0.5));
@@ -88,8 +117,16 @@ fn streams(run: &mut Run, bus: &mut Bus<Timed>) -> Result<()> {
     })?;
     run.record("bus.enqueue.ns", enqueue);
     bus.finish(TIMEOUT)?;
-    for (row, repeats, count) in [("bus.ordered.thread.ns_per_op", 5, long), ("bus.burst_1000.ns_per_op", bursts, 1000)] {
-        let figure = median_ns(repeats, count, || timed(|| one.send_one_thread(bus, count).and_then(|()| Ok(bus.finish(TIMEOUT)?))))?;
+    for (row, repeats, count) in [
+        ("bus.ordered.thread.ns_per_op", 5, long),
+        ("bus.burst_1000.ns_per_op", bursts, 1000),
+    ] {
+        let figure = median_ns(repeats, count, || {
+            timed(|| {
+                one.send_one_thread(bus, count)
+                    .and_then(|()| Ok(bus.finish(TIMEOUT)?))
+            })
+        })?;
         run.record(row, figure);
     }
     one.check()?;
@@ -98,7 +135,10 @@ fn streams(run: &mut Run, bus: &mut Bus<Timed>) -> Result<()> {
     let ordered = median_ns(5, long, || {
         timed(|| {
             for value in many.values(long) {
-                bus.submit(MixBlock { words: many.words.write(), value })?;
+                bus.submit(MixBlock {
+                    words: many.words.write(),
+                    value,
+                })?;
             }
             Ok(bus.finish(TIMEOUT)?)
         })
@@ -121,4 +161,3 @@ fn dispatch_ns(bursts: usize, bus: &mut Bus<Timed>) -> Result<f64> {
     ensure!(!times.is_empty(), "no burst ended with a full batch");
     Ok(times.into_iter().collect::<Samples>().micros(0.5))
 }
-

@@ -51,7 +51,13 @@ pub fn round_trips(count: usize, mut trip: impl FnMut(u32) -> Result<()>) -> Res
 }
 
 /// The median over `repeats` of the time that `measure` gives, in nanoseconds for each of `operations`.
-pub fn median_ns(repeats: usize, operations: usize, mut measure: impl FnMut() -> Result<Duration>) -> Result<f64> {
-    let samples = (0..repeats).map(|_| measure()).collect::<Result<Samples>>()?;
+pub fn median_ns(
+    repeats: usize,
+    operations: usize,
+    mut measure: impl FnMut() -> Result<Duration>,
+) -> Result<f64> {
+    let samples = (0..repeats)
+        .map(|_| measure())
+        .collect::<Result<Samples>>()?;
     Ok(samples.micros(0.5) * 1e3 / operations as f64)
 }

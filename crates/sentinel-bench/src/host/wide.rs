@@ -22,13 +22,18 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let commands = run.scaled(1_000_000);
     let mut bus = run.open(|_| {})?;
     let replies = round_trips(run.scaled(100_000), |round| {
-        ensure!(bus.call(Answer(round, 7))?.wait(TIMEOUT)? == mix(round, 7), "a reply was wrong");
+        ensure!(
+            bus.call(Answer(round, 7))?.wait(TIMEOUT)? == mix(round, 7),
+            "a reply was wrong"
+        );
         Ok(())
     })?;
     run.record("wide.reply.p50_us", replies.micros(0.5));
 
     let (mut words, mut repeat) = (bus.zeroed(Memory::Device, commands)?, 0..);
-    let wave = median_ns(REPEATS as usize, commands, || timed(|| wave(&mut bus, &mut words, repeat.next().unwrap_or(0))))?;
+    let wave = median_ns(REPEATS as usize, commands, || {
+        timed(|| wave(&mut bus, &mut words, repeat.next().unwrap_or(0)))
+    })?;
     check_waves(&words)?;
     run.record("wide.wave.ns_per_op", wave);
     let max_blocks = bus.device().max_blocks;
@@ -43,7 +48,10 @@ pub fn measure(run: &mut Run) -> Result<()> {
 fn wave(queue: &mut Queue<Timed>, words: &mut Buffer<u32>, repeat: u32) -> Result<()> {
     let mut wave = queue.wave();
     for (word, value) in words.chunks_mut(1).zip(repeat..) {
-        wave.submit(MixOne { word: word.write(), value })?;
+        wave.submit(MixOne {
+            word: word.write(),
+            value,
+        })?;
     }
     let last = wave.close();
     Ok(queue.wait(last, TIMEOUT)?)
@@ -51,13 +59,21 @@ fn wave(queue: &mut Queue<Timed>, words: &mut Buffer<u32>, repeat: u32) -> Resul
 
 fn check_waves(words: &Buffer<u32>) -> Result<()> {
     let expected = (0..).map(|i| (i..i + REPEATS).fold(0, mix));
-    ensure!(words.to_vec()?.into_iter().zip(expected).all(|(word, expected)| word == expected), "a wave lost or repeated a command");
+    ensure!(
+        words
+            .to_vec()?
+            .into_iter()
+            .zip(expected)
+            .all(|(word, expected)| word == expected),
+        "a wave lost or repeated a command"
+    );
     Ok(())
 }
 
 fn producers(run: &mut Run, commands: usize) -> Result<()> {
     let bus = run.open(|config| config.blocks = PRODUCERS)?;
-    let producers = (0..PRODUCERS).map(|_| Ok((bus.queue()?, bus.zeroed(Memory::Device, commands)?)));
+    let producers =
+        (0..PRODUCERS).map(|_| Ok((bus.queue()?, bus.zeroed(Memory::Device, commands)?)));
     let mut producers = producers.collect::<Result<Vec<_>>>()?;
     let (start_line, mut repeat) = (Barrier::new(producers.len()), 0..);
     let each = median_ns(REPEATS as usize, producers.len() * commands, || {
@@ -68,24 +84,46 @@ fn producers(run: &mut Run, commands: usize) -> Result<()> {
                 let start = Instant::now();
                 wave(queue, words, repeat).map(|()| (start, Instant::now()))
             };
-            let threads: Vec<_> = producers.iter_mut().map(|producer| scope.spawn(move || produce(producer))).collect();
-            threads.into_iter().map(|thread| thread.join().expect("a producer does not panic")).collect::<Result<Vec<_>>>()
+            let threads: Vec<_> = producers
+                .iter_mut()
+                .map(|producer| scope.spawn(move || produce(producer)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a producer does not panic"))
+                .collect::<Result<Vec<_>>>()
         })?;
-        let (start, end) = spans.iter().fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        let (start, end) = spans
+            .iter()
+            .fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
         Ok(end - start)
     })?;
-    producers.iter().try_for_each(|(_, words)| check_waves(words))?;
+    producers
+        .iter()
+        .try_for_each(|(_, words)| check_waves(words))?;
     run.record("wide.producers_8.mops", 1e3 / each);
     Ok(())
 }
 
 fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
-    let mut bus = run.open(|config| (config.blocks, config.lanes) = (max_blocks.min(128), if config.backend == sentinel_host::Backend::Cpu { 64 } else { 512 }))?;
+    let mut bus = run.open(|config| {
+        (config.blocks, config.lanes) = (
+            max_blocks.min(128),
+            if config.backend == sentinel_host::Backend::Cpu {
+                64
+            } else {
+                512
+            },
+        )
+    })?;
     let (mut chain, steps) = (Chain::new(&bus, 65_536)?, run.scaled(10_000));
     let step = median_ns(5, steps, || {
         timed(|| {
             for value in chain.values(steps) {
-                bus.submit(MixGrid { words: chain.words.write(), value })?;
+                bus.submit(MixGrid {
+                    words: chain.words.write(),
+                    value,
+                })?;
             }
             Ok(bus.finish(TIMEOUT)?)
         })
@@ -99,7 +137,11 @@ fn saxpy(run: &mut Run, max_blocks: u32) -> Result<()> {
     let mut bus = run.open(|config| (config.blocks, config.lanes) = (max_blocks, lanes))?;
     let mut vectors = Vectors::new(&bus, run.scaled(SAXPY_LEN))?;
     let rate = vectors.rate(|a, x, y| {
-        let ticket = bus.submit(Saxpy { a, x: x.read(), y: y.write() })?;
+        let ticket = bus.submit(Saxpy {
+            a,
+            x: x.read(),
+            y: y.write(),
+        })?;
         Ok(bus.wait(ticket, TIMEOUT)?)
     })?;
     run.record("wide.saxpy_256mib.gbyte_s", rate);
@@ -119,18 +161,31 @@ impl Vectors {
 
     pub fn new(queue: &Queue<Timed>, len: usize) -> Result<Self> {
         let x: Vec<_> = (0..len).map(Self::x).collect();
-        Ok(Self { x: queue.upload(&x)?, y: queue.upload(&x)? })
+        Ok(Self {
+            x: queue.upload(&x)?,
+            y: queue.upload(&x)?,
+        })
     }
 
     /// Gigabytes a second, read and written, through a `saxpy` that returns when it is done.
-    pub fn rate(&mut self, mut saxpy: impl FnMut(f32, &Buffer<f32>, &mut Buffer<f32>) -> Result<()>) -> Result<f64> {
+    pub fn rate(
+        &mut self,
+        mut saxpy: impl FnMut(f32, &Buffer<f32>, &mut Buffer<f32>) -> Result<()>,
+    ) -> Result<f64> {
         let (mut a, mut factor) = (0.0, 1.0);
         let per_byte = median_ns(41, 3 * size_of::<f32>() * self.x.len(), || {
             a += 1.0;
             factor += a;
             timed(|| saxpy(a, &self.x, &mut self.y))
         })?;
-        ensure!(self.y.to_vec()?.into_iter().enumerate().all(|(i, y)| y == factor * Self::x(i)), "saxpy gave a wrong result");
+        ensure!(
+            self.y
+                .to_vec()?
+                .into_iter()
+                .enumerate()
+                .all(|(i, y)| y == factor * Self::x(i)),
+            "saxpy gave a wrong result"
+        );
         Ok(1.0 / per_byte)
     }
 }

@@ -17,7 +17,9 @@ const MAX_BLOCKS: u32 = 8;
 
 pub fn describe(device: u32) -> Result<DeviceInfo> {
     if device != 0 {
-        return Err(Error::Invalid(format!("the CPU backend has no device {device}: use device 0")));
+        return Err(Error::Invalid(format!(
+            "the CPU backend has no device {device}: use device 0"
+        )));
     }
     Ok(DeviceInfo {
         backend: Backend::Cpu,
@@ -40,19 +42,27 @@ impl Cpu {
         let between_launches = Arc::new(Barrier::new(config.blocks as usize));
         let start = |_| {
             let mut block = CpuBlock::new(config.lanes, config.scratch_bytes)?;
-            let ((sender, launches), between_launches) = (mpsc::channel(), Arc::clone(&between_launches));
-            let thread = thread::Builder::new().name("sentinel-block".into()).spawn(move || {
-                for launch in launches {
-                    // SAFETY: promised by the caller of `launch`.
-                    unsafe { block.run::<T>(launch) };
-                    between_launches.wait();
-                }
-            })?;
+            let ((sender, launches), between_launches) =
+                (mpsc::channel(), Arc::clone(&between_launches));
+            let thread = thread::Builder::new()
+                .name("sentinel-block".into())
+                .spawn(move || {
+                    for launch in launches {
+                        // SAFETY: promised by the caller of `launch`.
+                        unsafe { block.run::<T>(launch) };
+                        between_launches.wait();
+                    }
+                })?;
             Ok((sender, thread))
         };
-        match (0..config.blocks).map(start).collect::<std::io::Result<_>>() {
+        match (0..config.blocks)
+            .map(start)
+            .collect::<std::io::Result<_>>()
+        {
             Ok(blocks) => Ok(Self { blocks }),
-            Err(error) => Err(Error::System(format!("cannot start the CPU backend ({error}): use fewer blocks or lanes"))),
+            Err(error) => Err(Error::System(format!(
+                "cannot start the CPU backend ({error}): use fewer blocks or lanes"
+            ))),
         }
     }
 }
@@ -70,8 +80,17 @@ impl Drop for Cpu {
 impl Device for Cpu {
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<u64> {
         // SAFETY: a new mapping, wherever there is room.
-        let mapped = unsafe { mmap_anonymous(ptr::null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) };
-        mapped.map(|start| start as u64).map_err(|_| Error::OutOfMemory { memory, bytes })
+        let mapped = unsafe {
+            mmap_anonymous(
+                ptr::null_mut(),
+                bytes,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )
+        };
+        mapped
+            .map(|start| start as u64)
+            .map_err(|_| Error::OutOfMemory { memory, bytes })
     }
 
     unsafe fn free(&self, _: Memory, address: u64, bytes: usize) {
@@ -98,12 +117,17 @@ impl Device for Cpu {
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        self.blocks.iter().try_for_each(|(sender, _)| sender.send(launch)).or_else(|_| self.check())
+        self.blocks
+            .iter()
+            .try_for_each(|(sender, _)| sender.send(launch))
+            .or_else(|_| self.check())
     }
 
     fn check(&self) -> Result<()> {
         if self.blocks.iter().any(|(_, thread)| thread.is_finished()) {
-            return Err(Error::System("a thread of the CPU backend has died: open a new bus".into()));
+            return Err(Error::System(
+                "a thread of the CPU backend has died: open a new bus".into(),
+            ));
         }
         Ok(())
     }

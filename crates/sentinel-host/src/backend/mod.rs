@@ -27,7 +27,11 @@ pub enum Backend {
 impl Backend {
     /// The GPU if one works, else the CPU. A bus never makes this choice by itself.
     pub fn detect() -> Self {
-        if Self::Cuda.describe(0).is_ok() { Self::Cuda } else { Self::Cpu }
+        if Self::Cuda.describe(0).is_ok() {
+            Self::Cuda
+        } else {
+            Self::Cpu
+        }
     }
 
     /// Describes a device, or says why it cannot be used.

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
 
-use heap::{ALIGNMENT, Block};
 pub(crate) use heap::Heap;
+use heap::{ALIGNMENT, Block};
 pub use slice::{Slice, SliceMut};
 pub(crate) use tracker::Tracker;
 
@@ -77,7 +77,9 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some((share, tracker)) = self.parts.take() {
-            self.shared.heap.retire(&self.shared, share, tracker, self.bytes);
+            self.shared
+                .heap
+                .retire(&self.shared, share, tracker, self.bytes);
         }
     }
 }
@@ -96,17 +98,37 @@ pub struct Buffer<T, M = Anywhere> {
 impl<T: Pod, M> Buffer<T, M> {
     /// A buffer that holds whatever its memory held, which the caller overwrites.
     fn unfilled(shared: &Arc<Shared>, memory: Memory, len: usize) -> Result<Self> {
-        const { assert!(align_of::<T>() <= ALIGNMENT, "a buffer's elements may be aligned to at most 256 bytes") };
-        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| len <= u32::MAX as usize && bytes < 1 << 48);
-        let bytes = bytes.ok_or_else(|| Error::Invalid(format!("a buffer of {len} elements is too long: use wider elements, or several buffers")))?;
+        const {
+            assert!(
+                align_of::<T>() <= ALIGNMENT,
+                "a buffer's elements may be aligned to at most 256 bytes"
+            )
+        };
+        let bytes = len
+            .checked_mul(size_of::<T>())
+            .filter(|&bytes| len <= u32::MAX as usize && bytes < 1 << 48);
+        let bytes = bytes.ok_or_else(|| {
+            Error::Invalid(format!(
+                "a buffer of {len} elements is too long: use wider elements, or several buffers"
+            ))
+        })?;
         let block = shared.heap.allocate(shared, memory, bytes)?;
         Ok(Self::within(shared, Arc::new(block), block.address, len))
     }
 
     fn within(shared: &Arc<Shared>, block: Arc<Block>, address: u64, len: usize) -> Self {
         let parts = Some((block, Tracker::new(shared)));
-        let allocation = Allocation { address, bytes: len * size_of::<T>(), parts, shared: Arc::clone(shared) };
-        Self { allocation, len, elements: PhantomData }
+        let allocation = Allocation {
+            address,
+            bytes: len * size_of::<T>(),
+            parts,
+            shared: Arc::clone(shared),
+        };
+        Self {
+            allocation,
+            len,
+            elements: PhantomData,
+        }
     }
 
     /// The number of elements.
@@ -216,11 +238,19 @@ impl<T: Pod, M> Buffer<T, M> {
         }
         self.wait()?;
         let (shared, block) = (&self.allocation.shared, &self.allocation.parts().0);
-        Ok(self.slice(..).chunks(size).map(|chunk| Self::within(shared, Arc::clone(block), chunk.address(), chunk.len())).collect())
+        Ok(self
+            .slice(..)
+            .chunks(size)
+            .map(|chunk| Self::within(shared, Arc::clone(block), chunk.address(), chunk.len()))
+            .collect())
     }
 
     fn marked<N>(self) -> Buffer<T, N> {
-        Buffer { allocation: self.allocation, len: self.len, elements: PhantomData }
+        Buffer {
+            allocation: self.allocation,
+            len: self.len,
+            elements: PhantomData,
+        }
     }
 }
 
@@ -241,7 +271,11 @@ impl<T: Pod> Buffer<T, Pinned> {
 impl<T: Pod> Buffer<T> {
     /// The buffer as one that is known to be pinned, or itself again if it is in device memory.
     pub fn into_pinned(self) -> Result<Buffer<T, Pinned>, Self> {
-        if self.memory() == Memory::Pinned { Ok(self.marked()) } else { Err(self) }
+        if self.memory() == Memory::Pinned {
+            Ok(self.marked())
+        } else {
+            Err(self)
+        }
     }
 }
 
@@ -253,7 +287,12 @@ impl<T: Pod> From<Buffer<T, Pinned>> for Buffer<T> {
 
 impl<T: Pod, M> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} elements in {} memory)", self.len, self.memory())
+        write!(
+            f,
+            "Buffer({} elements in {} memory)",
+            self.len,
+            self.memory()
+        )
     }
 }
 

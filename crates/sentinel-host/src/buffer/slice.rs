@@ -38,7 +38,12 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     /// All of an allocation that holds `T`s.
     #[inline(always)]
     pub(super) fn whole(allocation: &'a Allocation, len: usize) -> Self {
-        Self { allocation, address: allocation.address, len, elements: PhantomData }
+        Self {
+            allocation,
+            address: allocation.address,
+            len,
+            elements: PhantomData,
+        }
     }
 
     /// The number of elements.
@@ -74,7 +79,11 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
             Bound::Excluded(start) => start + 1,
             Bound::Unbounded => 0,
         };
-        Self { address: self.address + (start * size_of::<T>()) as u64, len, ..self }
+        Self {
+            address: self.address + (start * size_of::<T>()) as u64,
+            len,
+            ..self
+        }
     }
 
     /// Parts of `size` elements each, the last perhaps shorter.
@@ -88,23 +97,44 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
         assert!(size > 0, "a chunk needs at least one element");
         (0..self.len.div_ceil(size)).map(move |chunk| {
             let start = chunk * size;
-            Self { address: self.address + (start * size_of::<T>()) as u64, len: size.min(self.len - start), ..self }
+            Self {
+                address: self.address + (start * size_of::<T>()) as u64,
+                len: size.min(self.len - start),
+                ..self
+            }
         })
     }
 
     /// The same bytes as elements of another type, if their size and alignment allow.
     pub fn cast<U: Pod>(self) -> Result<Slice<'a, U, M>> {
-        let len = (self.len * size_of::<T>()).checked_div(size_of::<U>()).filter(|&len| {
-            len * size_of::<U>() == self.len * size_of::<T>() && len <= u32::MAX as usize && self.address.is_multiple_of(align_of::<U>() as u64)
-        });
+        let len = (self.len * size_of::<T>())
+            .checked_div(size_of::<U>())
+            .filter(|&len| {
+                len * size_of::<U>() == self.len * size_of::<T>()
+                    && len <= u32::MAX as usize
+                    && self.address.is_multiple_of(align_of::<U>() as u64)
+            });
         let name = std::any::type_name::<U>();
-        let len = len.ok_or_else(|| Error::Invalid(format!("the slice is not a whole, aligned number of `{name}`, below 2^32")))?;
-        Ok(Slice { allocation: self.allocation, address: self.address, len, elements: PhantomData })
+        let len = len.ok_or_else(|| {
+            Error::Invalid(format!(
+                "the slice is not a whole, aligned number of `{name}`, below 2^32"
+            ))
+        })?;
+        Ok(Slice {
+            allocation: self.allocation,
+            address: self.address,
+            len,
+            elements: PhantomData,
+        })
     }
 
     #[inline(always)]
     pub(crate) fn extent(self) -> Extent {
-        Extent { address: self.address, len: self.len as u32, tracker: ptr::from_ref(self.allocation.tracker()).cast() }
+        Extent {
+            address: self.address,
+            len: self.len as u32,
+            tracker: ptr::from_ref(self.allocation.tracker()).cast(),
+        }
     }
 
     /// A handle through which a command reads the elements.
@@ -133,7 +163,14 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     }
 
     fn expect_len(self, len: usize) -> Result<()> {
-        if len == self.len { Ok(()) } else { Err(Error::Invalid(format!("cannot copy between {len} elements and {}: slice the longer", self.len))) }
+        if len == self.len {
+            Ok(())
+        } else {
+            Err(Error::Invalid(format!(
+                "cannot copy between {len} elements and {}: slice the longer",
+                self.len
+            )))
+        }
     }
 
     /// # Safety
@@ -155,7 +192,9 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
         unsafe {
             match (self.len * size_of::<T>(), self.allocation.memory()) {
                 (0, _) => {}
-                (bytes, Memory::Pinned) => ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+                (bytes, Memory::Pinned) => {
+                    ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
+                }
                 (bytes, Memory::Device) => self.allocation.shared.device().copy(to, from, bytes)?,
             }
         }
@@ -261,13 +300,22 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
 
     /// Zeroes the elements, once the commands that use the buffer have finished.
     pub fn zero(self) -> Result<()> {
-        let (Slice { allocation, address, .. }, bytes) = (self.0, self.len() * size_of::<T>());
+        let (
+            Slice {
+                allocation,
+                address,
+                ..
+            },
+            bytes,
+        ) = (self.0, self.len() * size_of::<T>());
         allocation.wait(true)?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe {
             match allocation.memory() {
                 Memory::Pinned => (address as *mut u8).write_bytes(0, bytes),
-                Memory::Device => allocation.shared.with_an_sm_free(|| allocation.shared.device().zero(address, bytes))?,
+                Memory::Device => allocation
+                    .shared
+                    .with_an_sm_free(|| allocation.shared.device().zero(address, bytes))?,
             }
         }
         Ok(())

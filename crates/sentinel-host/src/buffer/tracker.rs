@@ -45,7 +45,14 @@ fn address<T>(value: &T) -> usize {
 
 impl Tracker {
     pub fn new(shared: &Shared) -> Box<Self> {
-        Box::new(Self { home: 0.into(), at_home: Use::default(), users: 0.into(), home_user: 0.into(), bus: address(shared), elsewhere: OnceLock::new() })
+        Box::new(Self {
+            home: 0.into(),
+            at_home: Use::default(),
+            users: 0.into(),
+            home_user: 0.into(),
+            bus: address(shared),
+            elsewhere: OnceLock::new(),
+        })
     }
 
     pub fn belongs_to(&self, shared: &Shared) -> bool {
@@ -63,7 +70,11 @@ impl Tracker {
         if self.users.load(Relaxed) & bit != 0 {
             return;
         }
-        if self.home.compare_exchange(0, address(channel), Relaxed, Relaxed).is_ok() {
+        if self
+            .home
+            .compare_exchange(0, address(channel), Relaxed, Relaxed)
+            .is_ok()
+        {
             self.home_user.store(bit, Relaxed);
         } else {
             self.elsewhere.get_or_init(Box::default);
@@ -75,7 +86,11 @@ impl Tracker {
     /// Records a use by a queue that has been admitted.
     #[inline(always)]
     pub fn stamp(&self, channel: &Channel, end: u64, writes: bool) {
-        let place = if self.home.load(Relaxed) & !SHARED == address(channel) { &self.at_home } else { self.away(channel.index) };
+        let place = if self.home.load(Relaxed) & !SHARED == address(channel) {
+            &self.at_home
+        } else {
+            self.away(channel.index)
+        };
         place.any.store(end, Relaxed);
         if writes {
             place.write.store(end, Relaxed);
@@ -94,19 +109,29 @@ impl Tracker {
         std::iter::from_fn(move || {
             let queue = (users != 0).then(|| users.trailing_zeros() as usize)?;
             users &= users - 1;
-            let place = if self.home_user.load(Relaxed) == 1 << queue { &self.at_home } else { self.away(queue) };
-            Some((queue, if writes { &place.any } else { &place.write }.load(Relaxed)))
+            let place = if self.home_user.load(Relaxed) == 1 << queue {
+                &self.at_home
+            } else {
+                self.away(queue)
+            };
+            Some((
+                queue,
+                if writes { &place.any } else { &place.write }.load(Relaxed),
+            ))
         })
     }
 
     /// Whether every command that uses the buffer has finished.
     pub fn is_idle(&self, shared: &Shared) -> bool {
-        self.conflicts(true).all(|(queue, position)| shared.channel(queue).completed() >= position)
+        self.conflicts(true)
+            .all(|(queue, position)| shared.channel(queue).completed() >= position)
     }
 
     /// Waits until the host may read or write the buffer. Fails if what it holds follows a failure.
     #[inline]
     pub fn wait(&self, shared: &Shared, writes: bool) -> Result<(), Error> {
-        self.conflicts(writes).try_for_each(|(queue, position)| shared.wait_for(shared.channel(queue), position, shared.config.timeout))
+        self.conflicts(writes).try_for_each(|(queue, position)| {
+            shared.wait_for(shared.channel(queue), position, shared.config.timeout)
+        })
     }
 }

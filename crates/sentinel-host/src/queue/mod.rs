@@ -35,7 +35,11 @@ pub struct Queue<T: Table> {
 
 impl<T: Table> Queue<T> {
     pub(crate) fn new(session: Arc<Session>) -> Result<Self> {
-        Ok(Self { producer: Producer::new(session)?, next_reply: 0, table: PhantomData })
+        Ok(Self {
+            producer: Producer::new(session)?,
+            next_reply: 0,
+            table: PhantomData,
+        })
     }
 
     #[inline(always)]
@@ -51,10 +55,19 @@ impl<T: Table> Queue<T> {
     #[inline(always)]
     pub(crate) fn channel_of(&self, ticket: Ticket) -> Result<&Channel> {
         let own = self.producer.channel();
-        let channel = if ticket.queue as usize == own.index { Some(own) } else { self.shared().channels().nth(ticket.queue as usize) };
+        let channel = if ticket.queue as usize == own.index {
+            Some(own)
+        } else {
+            self.shared().channels().nth(ticket.queue as usize)
+        };
         // A bus that has gone may have had the same address.
         match channel {
-            Some(channel) if ticket.bus == Arc::as_ptr(self.shared()) as usize && ticket.end <= channel.head() => Ok(channel),
+            Some(channel)
+                if ticket.bus == Arc::as_ptr(self.shared()) as usize
+                    && ticket.end <= channel.head() =>
+            {
+                Ok(channel)
+            }
             _ => Err(Error::NotOurs("ticket")),
         }
     }
@@ -83,7 +96,8 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        self.producer.send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Wait)
+        self.producer
+            .send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Wait)
     }
 
     /// Sends a command, or gives [`Error::Full`] at once.
@@ -94,7 +108,8 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        self.producer.send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Refuse)
+        self.producer
+            .send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Refuse)
     }
 
     /// Sends a command as [`submit`](Self::submit) does, and keeps its reply.
@@ -119,10 +134,18 @@ impl<T: Table> Queue<T> {
     {
         let (shared, channel) = (Arc::clone(self.shared()), self.producer.channel());
         let (cell, reply_to, in_use_until) = channel.replies.find(self.next_reply)?;
-        shared.wait_until(shared.config.timeout, || channel.completed() >= in_use_until)?;
-        let ticket = self.producer.send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
+        shared.wait_until(shared.config.timeout, || {
+            channel.completed() >= in_use_until
+        })?;
+        let ticket = self
+            .producer
+            .send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
         self.next_reply = cell + 1;
-        Ok(Reply::new(Completion::new(shared, ticket), cell, reply_to.tag))
+        Ok(Reply::new(
+            Completion::new(shared, ticket),
+            cell,
+            reply_to.tag,
+        ))
     }
 
     /// Starts a wave of commands that run side by side.
@@ -141,7 +164,8 @@ impl<T: Table> Queue<T> {
     #[inline(always)]
     pub fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
         self.producer.hand_over();
-        self.shared().wait_for(self.channel_of(ticket)?, ticket.end, timeout)
+        self.shared()
+            .wait_for(self.channel_of(ticket)?, ticket.end, timeout)
     }
 
     /// Waits for everything that this queue has been sent.
@@ -154,13 +178,18 @@ impl<T: Table> Queue<T> {
     #[inline]
     pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
         let (shared, channel) = (self.shared(), self.channel_of(ticket)?);
-        if channel.completed() >= ticket.end { shared.outcome(channel, ticket.end).map(|()| true) } else { shared.alive().map(|()| false) }
+        if channel.completed() >= ticket.end {
+            shared.outcome(channel, ticket.end).map(|()| true)
+        } else {
+            shared.alive().map(|()| false)
+        }
     }
 
     /// A handle on a command that another thread can wait for, or a task can `await`.
     #[inline]
     pub fn completion(&self, ticket: Ticket) -> Result<Completion> {
-        self.channel_of(ticket).map(|_| Completion::new(Arc::clone(self.shared()), ticket))
+        self.channel_of(ticket)
+            .map(|_| Completion::new(Arc::clone(self.shared()), ticket))
     }
 
     /// Has this queue's later commands wait, on the GPU, for a command of another queue. If that
@@ -207,11 +236,15 @@ impl<T: Table> Queue<T> {
     ///
     /// Waits and reads then succeed again, although buffers may hold what a failed command left.
     pub fn acknowledge(&mut self, timeout: Duration) -> Result<Option<Failure>> {
-        let (shared, channel, head) = (self.shared(), self.producer.channel(), self.producer.head());
+        let (shared, channel, head) =
+            (self.shared(), self.producer.channel(), self.producer.head());
         match shared.wait_for(channel, head, timeout) {
             Err(Error::Failed(failure)) => {
                 channel.replies.spoil_after(failure.command);
-                channel.status.acknowledged.release(channel.status.progress.errors.acquire());
+                channel
+                    .status
+                    .acknowledged
+                    .release(channel.status.progress.errors.acquire());
                 Ok(Some(*failure))
             }
             other => other.map(|()| None),

@@ -95,7 +95,12 @@ impl Producer {
     /// A ticket for the last `packets`.
     #[inline(always)]
     pub fn ticket(&self, packets: u32) -> Ticket {
-        Ticket { bus: Arc::as_ptr(&self.shared) as usize, end: self.head, queue: self.channel().index as u32, packets }
+        Ticket {
+            bus: Arc::as_ptr(&self.shared) as usize,
+            end: self.head,
+            queue: self.channel().index as u32,
+            packets,
+        }
     }
 
     /// Notes that the next command reads or writes a buffer.
@@ -132,17 +137,25 @@ impl Producer {
     /// Makes room for the next command, after any waits for what it needs.
     #[inline(always)]
     pub fn reserve(&mut self, control: Control, when_full: WhenFull) -> Result<()> {
-        if self.head + u64::from(control.packets()) > self.limit { self.prepare(control, when_full) } else { Ok(()) }
+        if self.head + u64::from(control.packets()) > self.limit {
+            self.prepare(control, when_full)
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn prepare(&mut self, control: Control, when_full: WhenFull) -> Result<()> {
-        let prepared = self.meet_needs(when_full).and_then(|()| self.make_room(control.packets().into(), when_full));
+        let prepared = self
+            .meet_needs(when_full)
+            .and_then(|()| self.make_room(control.packets().into(), when_full));
         (self.needs, self.unmet, self.stranger) = ([0; MAX_QUEUES], 0, false);
         let channel = self.channel();
         if channel.trace.is_on() {
             if prepared.is_ok() && !control.is(Kind::Wait) {
-                channel.trace.note(&self.shared, self.head, control.opcode());
+                channel
+                    .trace
+                    .note(&self.shared, self.head, control.opcode());
             }
             self.limit = 0;
         }
@@ -170,11 +183,17 @@ impl Producer {
     fn make_room(&mut self, packets: u64, when_full: WhenFull) -> Result<()> {
         let (capacity, end) = (self.ring.capacity(), self.head + packets);
         if packets > capacity {
-            return Err(Error::Invalid(format!("a command of {packets} packets does not fit a ring of {capacity}: raise the capacity")));
+            return Err(Error::Invalid(format!(
+                "a command of {packets} packets does not fit a ring of {capacity}: raise the capacity"
+            )));
         }
         self.shared.alive()?;
         let channel = self.channel();
-        let timeout = if when_full == WhenFull::Wait { self.shared.config.timeout } else { Duration::ZERO };
+        let timeout = if when_full == WhenFull::Wait {
+            self.shared.config.timeout
+        } else {
+            Duration::ZERO
+        };
         let has_room = || channel.completed() + capacity >= end;
         match when_full {
             WhenFull::Refuse if !has_room() => return Err(Error::Full),
@@ -204,12 +223,20 @@ impl Producer {
             if index > 0 {
                 self.channel().overhead.mark(head);
             }
-            ring.write(head, if index == 0 { control } else { Control::continuation(packets.len() - index) }, words);
+            ring.write(
+                head,
+                if index == 0 {
+                    control
+                } else {
+                    Control::continuation(packets.len() - index)
+                },
+                words,
+            );
             head += 1;
         }
         // The GPU read this slot a lap ago, so the line is not ours.
         if self.ahead != 0 {
-        cache::prepare_to_write(ring.slot(head + self.ahead));
+            cache::prepare_to_write(ring.slot(head + self.ahead));
         }
         self.head = head;
         self.channel().head.store(head, Release);
@@ -250,7 +277,7 @@ impl Producer {
     #[inline(always)]
     pub fn hand_over(&self) {
         if self.demote {
-        cache::hand_over(self.ring.slot(self.head.wrapping_sub(1)));
+            cache::hand_over(self.ring.slot(self.head.wrapping_sub(1)));
         }
     }
 }

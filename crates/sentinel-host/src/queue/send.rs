@@ -14,14 +14,25 @@ impl Producer {
     ///
     /// `T` must be the table that the bus was opened with, which [`Queue`](super::Queue) ensures.
     #[inline(always)]
-    pub(super) fn send<'a, T, C, R>(&mut self, command: C, reply_to: ReplyTo, flags: u32, when_full: WhenFull) -> Result<Ticket>
+    pub(super) fn send<'a, T, C, R>(
+        &mut self,
+        command: C,
+        reply_to: ReplyTo,
+        flags: u32,
+        when_full: WhenFull,
+    ) -> Result<Ticket>
     where
         T: Serves<C::Key>,
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
         // Another crate could give the command a second handler, which the table does not have.
-        const { assert!(T::HANDLER.reply_bytes == size_of::<R>(), "the table's handler has another reply type") };
+        const {
+            assert!(
+                T::HANDLER.reply_bytes == size_of::<R>(),
+                "the table's handler has another reply type"
+            )
+        };
         let control = T::HANDLER.control.with(flags);
         command.track(&mut |extent, writes| self.will_use(extent, writes));
         self.reserve(control, when_full)?;
@@ -43,18 +54,38 @@ impl Producer {
     ///
     /// As for [`Queue::try_submit_raw`](super::Queue::try_submit_raw).
     #[inline(always)]
-    pub(crate) unsafe fn send_raw<const N: usize>(&mut self, opcode: u32, arguments: [u32; N], when_full: WhenFull) -> Result<Ticket> {
+    pub(crate) unsafe fn send_raw<const N: usize>(
+        &mut self,
+        opcode: u32,
+        arguments: [u32; N],
+        when_full: WhenFull,
+    ) -> Result<Ticket> {
         let (control, skipped) = match self.shared.handlers.get(opcode as usize) {
             Some(Some(handler)) => (handler.control, handler.prefix_words),
             _ if opcode < GATE => (Control::new(Kind::Thread, opcode, 1), 0),
-            _ => return Err(Error::Invalid(format!("opcode {opcode} is out of range: use one below {GATE}"))),
+            _ => {
+                return Err(Error::Invalid(format!(
+                    "opcode {opcode} is out of range: use one below {GATE}"
+                )));
+            }
         };
         // Its words may hold addresses that its handler's type does not show.
         let control = control.with(if opcode == 0 { 0 } else { Control::TOUCHES });
         self.reserve(control, when_full)?;
-        let copy = |words: &mut [u32]| words.iter_mut().zip(arguments).for_each(|(word, argument)| *word = argument);
+        let copy = |words: &mut [u32]| {
+            words
+                .iter_mut()
+                .zip(arguments)
+                .for_each(|(word, argument)| *word = argument)
+        };
         // SAFETY: promised by the caller. A reply's return address stays zero.
-        Ok(unsafe { if skipped == 0 { self.fill(control, copy) } else { self.fill(control, |words| copy(&mut words[skipped..])) } })
+        Ok(unsafe {
+            if skipped == 0 {
+                self.fill(control, copy)
+            } else {
+                self.fill(control, |words| copy(&mut words[skipped..]))
+            }
+        })
     }
 
     /// Writes a reserved command whose words `encode` gives.

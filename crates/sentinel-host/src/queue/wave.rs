@@ -25,7 +25,11 @@ pub struct Wave<'w, T: Table> {
 impl<'w, T: Table> Wave<'w, T> {
     #[inline]
     pub(super) fn new(queue: &'w mut Queue<T>) -> Self {
-        Self { queue, flags: Control::WAVE, borrows: PhantomData }
+        Self {
+            queue,
+            flags: Control::WAVE,
+            borrows: PhantomData,
+        }
     }
 
     /// As [`Queue::submit`].
@@ -36,7 +40,12 @@ impl<'w, T: Table> Wave<'w, T> {
         C: Command<'w> + Handler<R>,
         R: Pod,
     {
-        let ticket = self.queue.producer.send::<T, C, R>(command, ReplyTo::zeroed(), self.flags, WhenFull::Wait)?;
+        let ticket = self.queue.producer.send::<T, C, R>(
+            command,
+            ReplyTo::zeroed(),
+            self.flags,
+            WhenFull::Wait,
+        )?;
         self.flags = Control::WAVE | Control::JOINED;
         Ok(ticket)
     }

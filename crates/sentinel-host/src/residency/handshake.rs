@@ -56,7 +56,13 @@ impl Handshake {
     pub fn new(launch_blocks: bool) -> Result<Self> {
         membarrier(MembarrierCommand::RegisterPrivateExpedited)
             .map_err(|errno| Error::System(format!("the membarrier system call was refused ({errno}): use Linux 4.14 or later, and allow it in any seccomp filter")))?;
-        Ok(Self { launched: Default::default(), launching: Mutex::new(()), warm: AtomicBool::new(false), launch_blocks, supervisor: OnceLock::new() })
+        Ok(Self {
+            launched: Default::default(),
+            launching: Mutex::new(()),
+            warm: AtomicBool::new(false),
+            launch_blocks,
+            supervisor: OnceLock::new(),
+        })
     }
 
     pub fn set_supervisor(&self, thread: Thread) {
@@ -106,8 +112,13 @@ impl Handshake {
             Err(TryLockError::WouldBlock) => None,
         };
         // Launching from here is faster than waking a thread.
-        let launched = match guard.map(|_guard| Launcher { handshake: self, _guard }) {
-            Some(launcher) if !self.launch_blocks && self.is_parked(kernel.signals()) => launcher.launch(kernel, None),
+        let launched = match guard.map(|_guard| Launcher {
+            handshake: self,
+            _guard,
+        }) {
+            Some(launcher) if !self.launch_blocks && self.is_parked(kernel.signals()) => {
+                launcher.launch(kernel, None)
+            }
             _ => Ok(()),
         };
         self.ring();
@@ -118,18 +129,26 @@ impl Handshake {
     /// is still parked after this, the supervisor may sleep until it is rung.
     pub fn relaunch_if_needed(&self, kernel: &impl Kernel) -> Result<()> {
         if !self.is_warm() && !kernel.has_work() {
-            membarrier(MembarrierCommand::PrivateExpedited).map_err(|errno| Error::System(format!("membarrier failed ({errno})")))?;
+            membarrier(MembarrierCommand::PrivateExpedited)
+                .map_err(|errno| Error::System(format!("membarrier failed ({errno})")))?;
             if !kernel.has_work() {
                 return Ok(());
             }
         }
         let launcher = self.launcher();
-        if self.is_parked(kernel.signals()) { launcher.launch(kernel, None) } else { Ok(()) }
+        if self.is_parked(kernel.signals()) {
+            launcher.launch(kernel, None)
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits for the right to launch.
     pub fn launcher(&self) -> Launcher<'_> {
-        Launcher { handshake: self, _guard: lock(&self.launching) }
+        Launcher {
+            handshake: self,
+            _guard: lock(&self.launching),
+        }
     }
 
     /// Asks the launches so far to park. Needs no lock, so it reaches a launch that blocks.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use sentinel_kernel::wire::Signals;
 
-pub use handshake::{Goal, Handshake};
 use handshake::Kernel;
+pub use handshake::{Goal, Handshake};
 pub use supervisor::Session;
 
 use crate::shared::Shared;
@@ -44,7 +44,8 @@ impl Shared {
         if self.handshake.is_warm() {
             return Ok(());
         }
-        self.handshake.set_warm(!matches!(self.config.residency, Residency::Bounded { .. }));
+        self.handshake
+            .set_warm(!matches!(self.config.residency, Residency::Bounded { .. }));
         self.handshake.wake(self)
     }
 
@@ -75,19 +76,31 @@ impl Shared {
 
     /// Runs a driver call that may launch a kernel, for which a bus with every SM must make way.
     pub fn with_an_sm_free(&self, f: impl FnOnce() -> Result<()>) -> Result<()> {
-        let takes_all = self.info.backend == Backend::Cuda && self.config.blocks == self.info.max_blocks;
-        if takes_all { self.while_parked(self.config.timeout, f)? } else { f() }
+        let takes_all =
+            self.info.backend == Backend::Cuda && self.config.blocks == self.info.max_blocks;
+        if takes_all {
+            self.while_parked(self.config.timeout, f)?
+        } else {
+            f()
+        }
     }
 
     /// Enqueues launches that end exactly at `goal`, and runs `then` before any other is enqueued.
     #[cfg(feature = "cuda")]
-    pub fn launch_to(&self, goal: Goal, first: impl FnOnce() -> Result<()>, then: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn launch_to(
+        &self,
+        goal: Goal,
+        first: impl FnOnce() -> Result<()>,
+        then: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.handshake.retire(&self.signals);
         let launcher = self.handshake.launcher();
         first()?;
         // A panic ends a launch early, and its replacement could be stuck behind whoever waits for
         // the goal. So a spare goes ahead of them, and parks at once if it is not needed.
-        let launched = (0..2).try_for_each(|_| launcher.launch(self, Some(goal))).and_then(|()| then());
+        let launched = (0..2)
+            .try_for_each(|_| launcher.launch(self, Some(goal)))
+            .and_then(|()| then());
         drop(launcher);
         self.handshake.ring();
         launched

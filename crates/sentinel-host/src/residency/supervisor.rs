@@ -29,26 +29,51 @@ impl Session {
     pub fn start(shared: Arc<Shared>) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
         let mut supervisor = Supervisor::new(Arc::clone(&shared), Arc::clone(&closing));
-        let thread = thread::Builder::new().name("sentinel-supervisor".into()).spawn(move || supervisor.run());
-        let thread = thread.map_err(|error| Error::System(format!("cannot start the bus's supervisor thread ({error})")))?;
+        let thread = thread::Builder::new()
+            .name("sentinel-supervisor".into())
+            .spawn(move || supervisor.run());
+        let thread = thread.map_err(|error| {
+            Error::System(format!(
+                "cannot start the bus's supervisor thread ({error})"
+            ))
+        })?;
         shared.handshake.set_supervisor(thread.thread().clone());
         shared.stopped.store(false, Release);
-        Ok(Self { shared, given_up: OnceLock::new(), closing, supervisor: Some(thread) })
+        Ok(Self {
+            shared,
+            given_up: OnceLock::new(),
+            closing,
+            supervisor: Some(thread),
+        })
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         let shared = &*self.shared;
-        let completed = || shared.channels().map(|channel| channel.completed()).sum::<u64>();
+        let completed = || {
+            shared
+                .channels()
+                .map(|channel| channel.completed())
+                .sum::<u64>()
+        };
         // However long the backlog, wait while it shrinks.
         while shared.has_work() && self.given_up.get().is_none() {
             let before = completed();
-            if shared.wait_until(shared.config.timeout, || completed() != before || !shared.has_work()).is_err() {
+            if shared
+                .wait_until(shared.config.timeout, || {
+                    completed() != before || !shared.has_work()
+                })
+                .is_err()
+            {
                 break;
             }
         }
-        let patience = if shared.has_work() { Duration::ZERO } else { shared.config.timeout.max(PARTING) };
+        let patience = if shared.has_work() {
+            Duration::ZERO
+        } else {
+            shared.config.timeout.max(PARTING)
+        };
         self.closing.store(true, Release);
         shared.handshake.set_warm(false);
         shared.handshake.ring();
@@ -58,7 +83,8 @@ impl Drop for Session {
             shared.handshake.retire(&shared.signals);
             Ok(())
         };
-        let over = || supervisor.is_finished() && (shared.is_parked() || shared.death.get().is_some());
+        let over =
+            || supervisor.is_finished() && (shared.is_parked() || shared.death.get().is_some());
         let stopped = wait::poll(patience.max(PARTING / 10), over, retire).is_ok();
         if stopped {
             shared.device().flush_output();
@@ -82,19 +108,31 @@ struct Supervisor {
 impl Supervisor {
     fn new(shared: Arc<Shared>, closing: Arc<AtomicBool>) -> Self {
         let now = Instant::now();
-        Self { shared, closing, running: (0, now), activity: (0, now), checked: now }
+        Self {
+            shared,
+            closing,
+            running: (0, now),
+            activity: (0, now),
+            checked: now,
+        }
     }
 
     fn run(&mut self) {
         while !self.closing.load(Acquire) && self.shared.alive().is_ok() {
-            let looked = if self.shared.is_parked() { self.tend_parked() } else { self.tend_running() };
+            let looked = if self.shared.is_parked() {
+                self.tend_parked()
+            } else {
+                self.tend_running()
+            };
             let may_sleep = looked.unwrap_or_else(|error| {
                 self.shared.death.get_or_init(|| error);
                 false
             });
             let tick = TICK.min(self.shared.config.residency.renewal() / 2);
             match self.shared.wakers.wake_ready(&self.shared) {
-                Some(newest) => wait::pause(newest.elapsed(), |time| thread::park_timeout(time.min(tick))),
+                Some(newest) => wait::pause(newest.elapsed(), |time| {
+                    thread::park_timeout(time.min(tick))
+                }),
                 None if may_sleep => thread::park(),
                 // A launch that blocks has already taken its time.
                 None if self.shared.device().launch_blocks() => {}

@@ -102,16 +102,39 @@ pub struct Layout {
 impl Layout {
     /// The layout of `H`. In a constant, this refuses a command or reply that is too large.
     pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>() -> Self {
-        assert!(size_of::<R>() <= MAX_REPLY_BYTES, "a reply may take at most 48 bytes: write more to a buffer");
-        let prefix_words = if size_of::<R>() == 0 { 0 } else { <ReplyTo as Argument>::WORDS };
+        assert!(
+            size_of::<R>() <= MAX_REPLY_BYTES,
+            "a reply may take at most 48 bytes: write more to a buffer"
+        );
+        let prefix_words = if size_of::<R>() == 0 {
+            0
+        } else {
+            <ReplyTo as Argument>::WORDS
+        };
         let words = prefix_words + H::WORDS;
-        assert!(4 * words <= MAX_ARGUMENT_BYTES, "a command's fields may take at most 1536 bytes: pass more in a buffer");
-        let packets = if words == 0 { 1 } else { words.div_ceil(PACKET_WORDS) };
-        Self { kind: <H::Scope as Scope>::KIND, prefix_words, packets, touches: H::TOUCHES }
+        assert!(
+            4 * words <= MAX_ARGUMENT_BYTES,
+            "a command's fields may take at most 1536 bytes: pass more in a buffer"
+        );
+        let packets = if words == 0 {
+            1
+        } else {
+            words.div_ceil(PACKET_WORDS)
+        };
+        Self {
+            kind: <H::Scope as Scope>::KIND,
+            prefix_words,
+            packets,
+            touches: H::TOUCHES,
+        }
     }
 
     /// The control word of its first packet.
     pub const fn control(self, opcode: u32) -> Control {
-        Control::new(self.kind, opcode, self.packets).with(if self.touches { Control::TOUCHES } else { 0 })
+        Control::new(self.kind, opcode, self.packets).with(if self.touches {
+            Control::TOUCHES
+        } else {
+            0
+        })
     }
 }

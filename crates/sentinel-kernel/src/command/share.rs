@@ -22,13 +22,20 @@ impl<T: Pod> Share<'_, T> {
     /// alone for the share's lifetime.
     #[inline(always)]
     pub(super) unsafe fn new(elements: *mut T, len: usize, lane: usize, lanes: usize) -> Self {
-        Self { elements, len, lane, lanes, borrow: PhantomData }
+        Self {
+            elements,
+            len,
+            lane,
+            lanes,
+            borrow: PhantomData,
+        }
     }
 
     /// The element at `index`, if it exists and is this lane's.
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        let owned = index < self.len && (index == self.lane || index as u32 % self.lanes as u32 == self.lane as u32);
+        let owned = index < self.len
+            && (index == self.lane || index as u32 % self.lanes as u32 == self.lane as u32);
         // SAFETY: just checked, and `self` stays borrowed.
         owned.then(|| unsafe { &mut *self.elements.add(index) })
     }
@@ -36,7 +43,10 @@ impl<T: Pod> Share<'_, T> {
     /// This lane's elements with their indices.
     #[inline(always)]
     pub fn iter_mut(&mut self) -> Owned<'_, T> {
-        Owned(Share { borrow: PhantomData, ..*self })
+        Owned(Share {
+            borrow: PhantomData,
+            ..*self
+        })
     }
 
     /// Replaces each of this lane's elements with `f` of it and of the inputs at the same index.
@@ -49,8 +59,15 @@ impl<T: Pod> Share<'_, T> {
     /// If an input is shorter than the buffer.
     #[track_caller]
     #[inline(always)]
-    pub fn update<U: Pod, const N: usize>(&mut self, inputs: [&[U]; N], f: impl Fn(T, [U; N]) -> T) {
-        assert!(inputs.iter().all(|input| input.len() >= self.len), "an input is shorter than the output");
+    pub fn update<U: Pod, const N: usize>(
+        &mut self,
+        inputs: [&[U]; N],
+        f: impl Fn(T, [U; N]) -> T,
+    ) {
+        assert!(
+            inputs.iter().all(|input| input.len() >= self.len),
+            "an input is shorter than the output"
+        );
         let mut next = self.lane;
         if size_of::<T>() + N * size_of::<U>() <= 12 {
             self.update_by::<8, U, N>(&mut next, inputs, &f);
@@ -61,7 +78,12 @@ impl<T: Pod> Share<'_, T> {
 
     /// Updates `DEPTH` elements at a time from `next` on, while that many are left.
     #[inline(always)]
-    fn update_by<const DEPTH: usize, U: Pod, const N: usize>(&mut self, next: &mut usize, inputs: [&[U]; N], f: &impl Fn(T, [U; N]) -> T) {
+    fn update_by<const DEPTH: usize, U: Pod, const N: usize>(
+        &mut self,
+        next: &mut usize,
+        inputs: [&[U]; N],
+        f: &impl Fn(T, [U; N]) -> T,
+    ) {
         while *next + (DEPTH - 1) * self.lanes < self.len {
             let mut loaded = [(T::zeroed(), [U::zeroed(); N]); DEPTH];
             for (step, (old, values)) in loaded.iter_mut().enumerate() {
@@ -101,7 +123,13 @@ impl<'s, T: Pod> Iterator for Owned<'s, T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let Share { elements, len, lane: index, lanes, .. } = self.0;
+        let Share {
+            elements,
+            len,
+            lane: index,
+            lanes,
+            ..
+        } = self.0;
         if index >= len {
             return None;
         }

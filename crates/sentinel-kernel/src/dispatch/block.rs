@@ -2,7 +2,10 @@
 
 use crate::arch::{self, Flag, Local};
 use crate::fault::Faults;
-use crate::wire::{BATCH, Control, FETCH_WARPS, Link, MAX_LANES, MAX_QUEUES, Ring, SERVICE_THREADS, Trace, UNIT_WORDS, WARP};
+use crate::wire::{
+    BATCH, Control, FETCH_WARPS, Link, MAX_LANES, MAX_QUEUES, Ring, SERVICE_THREADS, Trace,
+    UNIT_WORDS, WARP,
+};
 
 /// The packets in one buffer: a batch, and room for a mark after it.
 pub const BUFFER: u32 = BATCH + 1;

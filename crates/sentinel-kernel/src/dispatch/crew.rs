@@ -48,7 +48,13 @@ impl Member {
     #[inline(always)]
     pub fn enrol(launch: Launch) -> Option<Self> {
         let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
-        let member = |rank: u64, present: u64| Self { crew, rank: rank as u32, present: present as u32, runs: 0, turn: 0 };
+        let member = |rank: u64, present: u64| Self {
+            crew,
+            rank: rank as u32,
+            present: present as u32,
+            runs: 0,
+            turn: 0,
+        };
         if settings.blocks == 1 {
             return Some(member(0, 1));
         }
@@ -79,7 +85,11 @@ impl Member {
     #[inline(always)]
     pub fn news(&self) -> News {
         // Relaxed, since an acquire would keep emptying the workers' L1.
-        match if self.alone() { 0 } else { self.crew.news.load() } {
+        match if self.alone() {
+            0
+        } else {
+            self.crew.news.load()
+        } {
             news if news & CLOSED != 0 => News::Closed,
             news if news > self.runs => News::Run,
             _ => News::Nothing,
@@ -116,13 +126,18 @@ impl Member {
     /// Waits until every block has finished a command.
     #[inline(always)]
     pub fn meet(&mut self, own: Verdict) -> Verdict {
-        if self.alone() { own } else { self.barrier(own, false).unwrap_or(own) }
+        if self.alone() {
+            own
+        } else {
+            self.barrier(own, false).unwrap_or(own)
+        }
     }
 
     #[inline(always)]
     fn barrier(&mut self, own: Verdict, may_fail: bool) -> Option<Verdict> {
         let counter = &self.crew.barriers[self.turn % 3];
-        counter.signal(ARRIVED + LEAVING * u64::from(own.leaving) + FAULTED * u64::from(own.faulted));
+        counter
+            .signal(ARRIVED + LEAVING * u64::from(own.leaving) + FAULTED * u64::from(own.faulted));
         let total = loop {
             let total = counter.acquire();
             if total & FIELD == u64::from(self.present) {
@@ -138,7 +153,10 @@ impl Member {
             self.crew.barriers[(self.turn + 2) % 3].store(0);
         }
         self.turn = (self.turn + 1) % 3;
-        Some(Verdict { leaving: total / LEAVING & FIELD != 0, faulted: total / FAULTED != 0 })
+        Some(Verdict {
+            leaving: total / LEAVING & FIELD != 0,
+            faulted: total / FAULTED != 0,
+        })
     }
 
     /// Tells the other blocks to leave too.
@@ -156,7 +174,16 @@ pub fn depart(launch: Launch) {
     let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
     if crew.gone.add(1) + 1 == settings.blocks {
         let [a, b, c] = &crew.barriers;
-        for word in [&crew.roll, &crew.present, &crew.gone, &crew.lock, &crew.news, a, b, c] {
+        for word in [
+            &crew.roll,
+            &crew.present,
+            &crew.gone,
+            &crew.lock,
+            &crew.news,
+            a,
+            b,
+            c,
+        ] {
             word.store(0);
         }
         settings.signals.get().ended.release(launch.number);

@@ -3,7 +3,9 @@
 //! A read over PCIe takes over a microsecond, and each further cache line adds to that. So an idle
 //! bus polls a single packet, and a busy one has up to 256 in flight.
 
-use super::block::{ANSWERED, BlockMemory, ORDERED, Quad, REQUESTED, Request, Task, handover_threads};
+use super::block::{
+    ANSWERED, BlockMemory, ORDERED, Quad, REQUESTED, Request, Task, handover_threads,
+};
 use crate::arch;
 use crate::wire::{BATCH, Control, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
 
@@ -57,7 +59,12 @@ pub struct Fetchers(pub &'static BlockMemory);
 impl Fetchers {
     #[inline(always)]
     fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
-        self.0.request.set(Request { ring, position, at, task });
+        self.0.request.set(Request {
+            ring,
+            position,
+            at,
+            task,
+        });
         arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
     }
 
@@ -67,13 +74,19 @@ impl Fetchers {
         self.send(ring, position, 0, Task(Task::POLL | rounds));
         arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
         let answer = self.0.answers.0[0].get();
-        Polled { packet: (answer & COUNT != 0).then_some(Control(answer)), started: answer & STARTED != 0 }
+        Polled {
+            packet: (answer & COUNT != 0).then_some(Control(answer)),
+            started: answer & STARTED != 0,
+        }
     }
 
     /// What the last poll saw. Ask before the next request.
     #[inline(always)]
     pub fn survey(self) -> Survey {
-        Survey { retired: self.0.answers.0[1].get() != 0, waiting: self.0.answers.0[2].get() }
+        Survey {
+            retired: self.0.answers.0[1].get() != 0,
+            waiting: self.0.answers.0[2].get(),
+        }
     }
 
     /// Starts to read up to `packets` from `position` on, into the buffers from `at` on.
@@ -96,7 +109,11 @@ impl Fetchers {
             end -= 1;
         }
         self.0.terminate(end);
-        Batch { start, end, flags: Control(flags) }
+        Batch {
+            start,
+            end,
+            flags: Control(flags),
+        }
     }
 
     /// Waits for the packets that were requested, whatever their tags.
@@ -138,7 +155,10 @@ pub fn serve(launch: Launch, warp: u32) {
 fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
     const UNITS: u32 = 0b1111;
     let Request { ring, position, .. } = request;
-    let (source, lap) = (&ring.slot(position).units[lane as usize % 4], ring.lap(position));
+    let (source, lap) = (
+        &ring.slot(position).units[lane as usize % 4],
+        ring.lap(position),
+    );
     for _ in 0..request.task.amount() {
         let mut control = !lap;
         if lane < 4 {
@@ -148,7 +168,8 @@ fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
             control = unit[3];
         }
         let flags = control & (Control::SPECIAL | Control::TOUCHES);
-        let ordinary = arch::ballot(control & (Control::LAP | Control::SPECIAL | Control::MORE) == lap);
+        let ordinary =
+            arch::ballot(control & (Control::LAP | Control::SPECIAL | Control::MORE) == lap);
         let fresh = arch::ballot(control & Control::LAP == lap);
         if ordinary == UNITS {
             arch::barrier_arrive::<ORDERED>(handover_threads());
@@ -166,11 +187,16 @@ fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
 #[inline(always)]
 fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
     let queues = memory.queues.get();
-    arch::ballot(!queues.is_power_of_two() && queues >> lane & 1 != 0 && {
-        let queue = lane as usize % 32;
-        let (ring, position) = (launch.context.get().queues[queue].ring, memory.positions[queue].get());
-        ring.is_fresh(position, ring.slot(position).units[0].load())
-    })
+    arch::ballot(
+        !queues.is_power_of_two() && queues >> lane & 1 != 0 && {
+            let queue = lane as usize % 32;
+            let (ring, position) = (
+                launch.context.get().queues[queue].ring,
+                memory.positions[queue].get(),
+            );
+            ring.is_fresh(position, ring.slot(position).units[0].load())
+        },
+    )
 }
 
 /// Reads this warp's part of a request, and counts the fresh packets at its start.
@@ -198,9 +224,19 @@ fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane:
         }
         flags |= if fresh { unit[3] } else { 0 };
         let packets = arch::ballot(fresh).trailing_ones() / 4;
-        count += if count == load as u32 * LOAD { packets } else { 0 };
+        count += if count == load as u32 * LOAD {
+            packets
+        } else {
+            0
+        };
     }
-    let any = |flag: u32| if arch::ballot(flags & flag != 0) != 0 { flag } else { 0 };
+    let any = |flag: u32| {
+        if arch::ballot(flags & flag != 0) != 0 {
+            flag
+        } else {
+            0
+        }
+    };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
     if flags & Control::TOUCHES != 0 && lane == 0 {
         launch.context.get().crew.roll.refresh();

@@ -25,7 +25,8 @@ impl Lead {
                     unit.store(words);
                 }
             }
-            crew.run.store(u64::from(self.member.rank) << 32 | u64::from(start << 16 | end));
+            crew.run
+                .store(u64::from(self.member.rank) << 32 | u64::from(start << 16 | end));
             self.member.announce();
             if !self.member.join() {
                 self.leaving = true;
@@ -54,13 +55,21 @@ impl Lead {
         crew.news.acquire();
         let run = crew.run.load();
         let (leader, mut at, end) = ((run >> 32) as u32, run as u32 >> 16, run as u32 & 0xffff);
-        let mailbox = Ring { slots: Link::within(&crew.mailbox[0]), shift: BATCH.ilog2().into() };
+        let mailbox = Ring {
+            slots: Link::within(&crew.mailbox[0]),
+            shift: BATCH.ilog2().into(),
+        };
         self.fetchers.request(mailbox, 0, at, end - at);
         self.fetchers.wait();
         self.record_faults_with(leader);
         self.leaving |= !self.member.join();
         while at < end && !self.leaving {
-            let order = Order { start: at, end: at + self.memory.control(at).packets(), watched: 0, traced: 0 };
+            let order = Order {
+                start: at,
+                end: at + self.memory.control(at).packets(),
+                watched: 0,
+                traced: 0,
+            };
             self.hand(order);
             self.meet();
             at = order.end;
@@ -73,7 +82,10 @@ impl Lead {
     #[inline(always)]
     fn meet(&mut self) -> Verdict {
         let faulted = self.await_workers();
-        let verdict = self.member.meet(Verdict { leaving: self.leaving || arch::now() >= self.deadline, faulted });
+        let verdict = self.member.meet(Verdict {
+            leaving: self.leaving || arch::now() >= self.deadline,
+            faulted,
+        });
         self.leaving = verdict.leaving;
         verdict
     }

@@ -1,6 +1,8 @@
 //! The lead: the one thread of a block that decides what happens next.
 
-use super::block::{BUFFER, BlockMemory, Duty, FAULTED, FINISHED, LEFT, ORDERED, Order, Tracing, handover_threads};
+use super::block::{
+    BUFFER, BlockMemory, Duty, FAULTED, FINISHED, LEFT, ORDERED, Order, Tracing, handover_threads,
+};
 use super::crew::{self, Member, News};
 use super::fetch::{Batch, Fetchers, LOAD};
 use super::ledger::Ledger;
@@ -47,7 +49,12 @@ impl Lead {
         }
         Fetchers(memory).dismiss(any_ring);
         if !workers_gone {
-            memory.order.set(Order { start: 0, end: 0, watched: 0, traced: 0 });
+            memory.order.set(Order {
+                start: 0,
+                end: 0,
+                watched: 0,
+                traced: 0,
+            });
             arch::barrier_arrive::<ORDERED>(handover_threads());
         }
         crew::depart(launch);
@@ -62,9 +69,17 @@ impl Lead {
             memory.positions[queue].set(context.positions[queue].load());
             queue += member.present as usize;
         }
-        let deadline = if launch.goal != 0 { u64::MAX } else { now.saturating_add(context.settings.lifetime_ns) };
+        let deadline = if launch.goal != 0 {
+            u64::MAX
+        } else {
+            now.saturating_add(context.settings.lifetime_ns)
+        };
         memory.queues.set(queues);
-        memory.duty.set(Duty { deadline, rank: member.rank, present: member.present });
+        memory.duty.set(Duty {
+            deadline,
+            rank: member.rank,
+            present: member.present,
+        });
         memory.alarm.set(0);
         memory.short_handed.set(0);
         memory.exited.iter().for_each(|lanes| lanes.set(0));
@@ -94,7 +109,14 @@ impl Lead {
     fn run(&mut self) {
         let settings = self.context.settings;
         let undisturbed = self.member.alone() && self.queues.is_power_of_two();
-        let (mut pause, polls) = (0, if undisturbed && settings.backoff_first_ns == 0 { settings.tune[0] as u32 } else { 1 });
+        let (mut pause, polls) = (
+            0,
+            if undisturbed && settings.backoff_first_ns == 0 {
+                settings.tune[0] as u32
+            } else {
+                1
+            },
+        );
         while !self.leaving && !self.goal_reached() {
             match self.member.news() {
                 News::Closed => return,
@@ -104,7 +126,9 @@ impl Lead {
                     if self.take_turn(polls) {
                         pause = 0;
                     } else if settings.backoff_first_ns != 0 {
-                        pause = (2 * pause).max(settings.backoff_first_ns).min(settings.backoff_last_ns);
+                        pause = (2 * pause)
+                            .max(settings.backoff_first_ns)
+                            .min(settings.backoff_last_ns);
                         arch::sleep(pause);
                     }
                     self.leaving |= self.time_is_up(settings.idle_ns);
@@ -122,7 +146,11 @@ impl Lead {
         let polled = self.fetchers.poll(self.ledger.ring, before, polls);
         let survey = self.fetchers.survey();
         if let Some(flags) = polled.packet {
-            self.drain(polled.started.then_some(Batch { start: 0, end: 1, flags }));
+            self.drain(polled.started.then_some(Batch {
+                start: 0,
+                end: 1,
+                flags,
+            }));
         }
         let worked = self.ledger.done != before;
         if worked {
@@ -135,7 +163,9 @@ impl Lead {
         let others = survey.waiting & !(1 << self.ledger.queue);
         if others != 0 {
             let after = self.ledger.queue as u32 + 1;
-            self.switch_to((after + others.rotate_right(after).trailing_zeros()) as usize % MAX_QUEUES);
+            self.switch_to(
+                (after + others.rotate_right(after).trailing_zeros()) as usize % MAX_QUEUES,
+            );
         }
         worked
     }
@@ -146,16 +176,33 @@ impl Lead {
     fn drain(&mut self, started: Option<Batch>) {
         let mut began = arch::now();
         let mut turn_end = began + TURN_NS;
-        let mut batch = started.unwrap_or(Batch { start: 0, end: 0, flags: Control(0) });
-        let mut order = Order { start: 0, end: batch.end, watched: 0, traced: 0 };
-        let mut width = if started.is_some() { self.context.settings.tune[1] as u32 } else { 2 * MAX_PACKETS as u32 };
+        let mut batch = started.unwrap_or(Batch {
+            start: 0,
+            end: 0,
+            flags: Control(0),
+        });
+        let mut order = Order {
+            start: 0,
+            end: batch.end,
+            watched: 0,
+            traced: 0,
+        };
+        let mut width = if started.is_some() {
+            self.context.settings.tune[1] as u32
+        } else {
+            2 * MAX_PACKETS as u32
+        };
         let mut goes_on = true;
         loop {
-            let (spare, next) = (if batch.start == 0 { BUFFER } else { 0 }, self.ledger.done + u64::from(batch.end - batch.start));
+            let (spare, next) = (
+                if batch.start == 0 { BUFFER } else { 0 },
+                self.ledger.done + u64::from(batch.end - batch.start),
+            );
             let packets = self.before_goal(next, width);
             let fetching = goes_on && packets > 0;
             if fetching {
-                self.fetchers.request(self.ledger.ring, next, spare, packets);
+                self.fetchers
+                    .request(self.ledger.ring, next, spare, packets);
             }
             if order.start != order.end {
                 self.attend(order, batch.flags);
@@ -172,7 +219,11 @@ impl Lead {
                 return self.ledger.publish();
             }
             began = arch::now();
-            width = if batch.end - batch.start >= LOAD { BATCH } else { LOAD };
+            width = if batch.end - batch.start >= LOAD {
+                BATCH
+            } else {
+                LOAD
+            };
             if batch.flags.has(Control::SPECIAL) {
                 if !self.step_through(batch) {
                     return self.ledger.publish();
@@ -202,7 +253,8 @@ impl Lead {
         if !self.member.alone() {
             self.member.crew.last_work.store(now);
         }
-        let retired = self.launch.goal == 0 && self.context.settings.signals.get().retire.load() >= self.launch.number;
+        let retired = self.launch.goal == 0
+            && self.context.settings.signals.get().retire.load() >= self.launch.number;
         self.queues.is_power_of_two() && !retired
     }
 
@@ -216,13 +268,19 @@ impl Lead {
             let (control, [low, high, ..]) = (head.control(), head.0[0]);
             if control.is(Kind::Wait) {
                 self.ledger.publish();
-                if !self.ledger.pass(control, u64::from(high) << 32 | u64::from(low), &self.context.queues) {
+                if !self.ledger.pass(
+                    control,
+                    u64::from(high) << 32 | u64::from(low),
+                    &self.context.queues,
+                ) {
                     return false;
                 }
                 at += 1;
                 continue;
             }
-            let alike = |other: Control| !other.is(Kind::Wait) && other.is(Kind::Grid) == control.is(Kind::Grid);
+            let alike = |other: Control| {
+                !other.is(Kind::Wait) && other.is(Kind::Grid) == control.is(Kind::Grid)
+            };
             let mut end = at;
             while end < batch.end && alike(self.memory.control(end)) {
                 end += self.memory.control(end).packets();
@@ -246,9 +304,17 @@ impl Lead {
     pub fn order(&self, start: u32, end: u32, watched: bool) -> Order {
         let traced = self.trace.len != 0;
         if traced {
-            self.memory.tracing.set(Tracing { trace: self.trace, origin: self.ledger.done.wrapping_sub(start.into()) });
+            self.memory.tracing.set(Tracing {
+                trace: self.trace,
+                origin: self.ledger.done.wrapping_sub(start.into()),
+            });
         }
-        Order { start, end, watched: watched.into(), traced: traced.into() }
+        Order {
+            start,
+            end,
+            watched: watched.into(),
+            traced: traced.into(),
+        }
     }
 
     #[inline(always)]
@@ -262,10 +328,18 @@ impl Lead {
     #[inline(always)]
     fn attend(&mut self, order: Order, flags: Control) {
         let wrote = flags.has(Control::TOUCHES) || self.trace.len != 0;
-        let seen = if order.watched != 0 { self.watch(order, wrote) } else { order.start };
+        let seen = if order.watched != 0 {
+            self.watch(order, wrote)
+        } else {
+            order.start
+        };
         let faulted = self.await_workers();
         // Workers only ever leave at the end of a step.
-        let end = if self.workers_gone && order.watched != 0 { self.memory.step.get() >> 16 } else { order.end };
+        let end = if self.workers_gone && order.watched != 0 {
+            self.memory.step.get() >> 16
+        } else {
+            order.end
+        };
         self.finish(seen, end, faulted, wrote);
     }
 
@@ -274,7 +348,10 @@ impl Lead {
     pub fn watch(&mut self, order: Order, wrote: bool) -> u32 {
         let mut seen = order.start;
         loop {
-            let (reached, alarm) = (self.memory.step.acquire() & 0xffff, self.memory.alarm.acquire());
+            let (reached, alarm) = (
+                self.memory.step.acquire() & 0xffff,
+                self.memory.alarm.acquire(),
+            );
             if reached == order.end {
                 return seen;
             }
@@ -307,7 +384,11 @@ impl Lead {
         if faulted {
             for at in start..end {
                 if let Some(fault) = self.faults.at(self.member.rank as usize).take(at) {
-                    self.ledger.fail(self.ledger.done + u64::from(at - start), self.memory.control(at).opcode(), &fault);
+                    self.ledger.fail(
+                        self.ledger.done + u64::from(at - start),
+                        self.memory.control(at).opcode(),
+                        &fault,
+                    );
                 }
             }
         }
@@ -316,19 +397,28 @@ impl Lead {
 
     #[inline(always)]
     pub fn record_faults_with(&mut self, rank: u32) {
-        self.memory.faults.set(Link::within(self.faults.at(rank as usize)));
+        self.memory
+            .faults
+            .set(Link::within(self.faults.at(rank as usize)));
     }
 
     #[inline(always)]
     fn switch_to(&mut self, queue: usize) {
         self.memory.positions[self.ledger.queue % MAX_QUEUES].set(self.ledger.done);
         let entry = &self.context.queues[queue];
-        (self.ledger, self.trace) = (Ledger::new(queue, entry, self.memory.positions[queue].get()), entry.trace);
+        (self.ledger, self.trace) = (
+            Ledger::new(queue, entry, self.memory.positions[queue].get()),
+            entry.trace,
+        );
     }
 
     #[inline(always)]
     fn position(&self, queue: usize) -> u64 {
-        if queue == self.ledger.queue { self.ledger.done } else { self.memory.positions[queue % MAX_QUEUES].get() }
+        if queue == self.ledger.queue {
+            self.ledger.done
+        } else {
+            self.memory.positions[queue % MAX_QUEUES].get()
+        }
     }
 
     #[inline(always)]
@@ -343,22 +433,34 @@ impl Lead {
 
     #[inline(always)]
     fn goal_reached(&self) -> bool {
-        let Launch { goal, goal_queue, .. } = self.launch;
-        goal != 0 && self.queues >> goal_queue & 1 != 0 && self.position(goal_queue as usize) >= goal
+        let Launch {
+            goal, goal_queue, ..
+        } = self.launch;
+        goal != 0
+            && self.queues >> goal_queue & 1 != 0
+            && self.position(goal_queue as usize) >= goal
     }
 
     /// How many of the `packets` from `position` on this launch should run.
     #[inline(always)]
     fn before_goal(&self, position: u64, packets: u32) -> u32 {
-        let Launch { goal, goal_queue, .. } = self.launch;
-        if goal != 0 && goal_queue == self.ledger.queue as u64 { goal.saturating_sub(position).min(packets.into()) as u32 } else { packets }
+        let Launch {
+            goal, goal_queue, ..
+        } = self.launch;
+        if goal != 0 && goal_queue == self.ledger.queue as u64 {
+            goal.saturating_sub(position).min(packets.into()) as u32
+        } else {
+            packets
+        }
     }
 
     #[inline(always)]
     fn time_is_up(&self, idle_ns: u64) -> bool {
         let now = arch::now();
         let idle = |last_work: u64| now.saturating_sub(last_work) >= idle_ns;
-        self.launch.goal == 0 && (now >= self.deadline || idle(self.last_work) && idle(self.member.crew.last_work.load()))
+        self.launch.goal == 0
+            && (now >= self.deadline
+                || idle(self.last_work) && idle(self.member.crew.last_work.load()))
     }
 }
 

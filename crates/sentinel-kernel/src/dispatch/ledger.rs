@@ -22,7 +22,16 @@ pub struct Ledger {
 impl Ledger {
     #[inline(always)]
     pub fn new(queue: usize, entry: &QueueEntry, position: u64) -> Self {
-        Self { queue, ring: entry.ring, status: entry.status.get(), done: position, published: position, published_at: 0, unreleased: false, timing: [0; 2] }
+        Self {
+            queue,
+            ring: entry.ring,
+            status: entry.status.get(),
+            done: position,
+            published: position,
+            published_at: 0,
+            unreleased: false,
+            timing: [0; 2],
+        }
     }
 
     /// Notes that `packets` more have finished, which may have written memory.
@@ -42,7 +51,12 @@ impl Ledger {
             arch::release_fence();
         }
         let [nanoseconds, packets] = self.timing;
-        self.status.progress.latest.store([self.done as u32, (self.done >> 32) as u32, nanoseconds, packets]);
+        self.status.progress.latest.store([
+            self.done as u32,
+            (self.done >> 32) as u32,
+            nanoseconds,
+            packets,
+        ]);
         (self.published, self.published_at, self.unreleased) = (self.done, arch::now(), false);
     }
 
@@ -63,7 +77,12 @@ impl Ledger {
 
     /// Finishes the wait packet at `done`, if what it waits for has reached `value`.
     #[inline(always)]
-    pub fn pass(&mut self, control: Control, value: u64, queues: &[QueueEntry; MAX_QUEUES]) -> bool {
+    pub fn pass(
+        &mut self,
+        control: Control,
+        value: u64,
+        queues: &[QueueEntry; MAX_QUEUES],
+    ) -> bool {
         if control.opcode() == GATE {
             if self.status.gate.acquire() < value {
                 return false;
@@ -74,7 +93,11 @@ impl Ledger {
                 return false;
             }
             if other.failed_before(value) {
-                self.fail(self.done, control.opcode(), &Fault::of(Cause::Dependency, None));
+                self.fail(
+                    self.done,
+                    control.opcode(),
+                    &Fault::of(Cause::Dependency, None),
+                );
             }
         }
         self.advance(1, true);
@@ -93,8 +116,12 @@ fn report(status: &Status, position: u64, opcode: u32, fault: &Fault) {
         record.opcode.store(opcode.into());
         record.cause.store(fault.cause as u64);
         record.code.store(fault.code.into());
-        record.line.store(fault.location.map_or(0, |place| place.line().into()));
-        record.file.store(fault.location.map_or("", |place| place.file()));
+        record
+            .line
+            .store(fault.location.map_or(0, |place| place.line().into()));
+        record
+            .file
+            .store(fault.location.map_or("", |place| place.file()));
         record.message.store(fault.message);
     }
     status.progress.errors.release(errors + 1);

@@ -24,7 +24,11 @@ pub fn lane() -> u32 {
 #[inline(never)]
 pub fn record(fault: Fault) {
     let memory = arch::block_memory();
-    memory.faults.get().get().record(memory.running(lane()).get(), fault);
+    memory
+        .faults
+        .get()
+        .get()
+        .record(memory.running(lane()).get(), fault);
     memory.alarm.raise(FAULTED);
 }
 

@@ -12,10 +12,17 @@ use crate::wire::{Control, Kind, WARP};
 /// Returns this lane's command, and where the step ends. No lane gets two, so a step that a panic
 /// ends has still run all of its commands.
 #[inline(always)]
-pub fn deal(memory: &BlockMemory, packets: Range<u32>, lane: u32, lanes: u32) -> (Option<u32>, u32) {
+pub fn deal(
+    memory: &BlockMemory,
+    packets: Range<u32>,
+    lane: u32,
+    lanes: u32,
+) -> (Option<u32>, u32) {
     let Range { start, end } = packets;
     let (own_warp, lane) = (lane / WARP, lane % WARP);
-    let fits = |at: u32, control: Control, kind: Kind| control.is(kind) && (at == start || control.has(Control::JOINED));
+    let fits = |at: u32, control: Control, kind: Kind| {
+        control.is(kind) && (at == start || control.has(Control::JOINED))
+    };
     let (mut at, mut own) = (start, None);
     for warp in 0..lanes / WARP {
         // Every unit has the control word; reading different ones spreads the lanes over the banks.

@@ -41,7 +41,12 @@ pub fn serve<T: Table>(launch: Launch) {
         if order.start == order.end {
             return;
         }
-        let worker = Worker { memory, seat, order, deadline: memory.duty.get().deadline };
+        let worker = Worker {
+            memory,
+            seat,
+            order,
+            deadline: memory.duty.get().deadline,
+        };
         let mut at = order.start;
         loop {
             at = worker.step::<T>(at);
@@ -61,8 +66,16 @@ impl Worker<'_> {
         let head = self.memory.staged(at).head();
         let control = head.control();
         if control.is(Kind::Block) {
-            T::visit(control.opcode(), Series::<{ Kind::Block as u32 }> { worker: self, at, head })
-        } else if control.is(Kind::Thread) && !control.has(Control::WAVE) && self.order.traced == 0 {
+            T::visit(
+                control.opcode(),
+                Series::<{ Kind::Block as u32 }> {
+                    worker: self,
+                    at,
+                    head,
+                },
+            )
+        } else if control.is(Kind::Thread) && !control.has(Control::WAVE) && self.order.traced == 0
+        {
             self.alone::<T>(at, head)
         } else if control.is(Kind::Grid) {
             self.grid::<T>(at, head)
@@ -76,7 +89,11 @@ impl Worker<'_> {
     fn alone<T: Table>(self, mut at: u32, mut head: Packet) -> u32 {
         if self.seat.lane == 0 {
             loop {
-                let series = Series::<{ Kind::Thread as u32 }> { worker: self, at, head };
+                let series = Series::<{ Kind::Thread as u32 }> {
+                    worker: self,
+                    at,
+                    head,
+                };
                 at = T::visit(head.control().opcode(), series);
                 head = self.memory.staged(at).head();
                 if !head.control().is(Kind::Thread) || head.control().has(Control::WAVE) {
@@ -106,7 +123,12 @@ impl Worker<'_> {
     /// Runs warp commands, and thread commands of a wave, each on lanes of its own.
     #[inline(always)]
     fn side_by_side<T: Table>(self, at: u32) -> u32 {
-        let (own, end) = wave::deal(self.memory, at..self.order.end, self.seat.lane, self.seat.lanes);
+        let (own, end) = wave::deal(
+            self.memory,
+            at..self.order.end,
+            self.seat.lane,
+            self.seat.lanes,
+        );
         self.announce(at, end);
         if let Some(at) = own {
             let head = self.memory.staged(at).head();
@@ -124,7 +146,14 @@ impl Worker<'_> {
 
     #[inline(always)]
     fn once<T: Table, const KIND: u32>(self, at: u32, head: Packet) {
-        T::visit(head.control().opcode(), Once::<KIND> { worker: self, at, head });
+        T::visit(
+            head.control().opcode(),
+            Once::<KIND> {
+                worker: self,
+                at,
+                head,
+            },
+        );
     }
 
     /// Tells the lead that all before `start` is done, and that the step up to `end` has begun.
@@ -153,7 +182,11 @@ impl Worker<'_> {
         // each lane of the handler's scope comes here once for it. `Table::visit` has checked the
         // state's type, and keeps `'a` from the handler.
         let (reply_to, command, lanes) = unsafe {
-            let reply_to = if size_of::<R>() == 0 { ReplyTo::zeroed() } else { ReplyTo::decode(&mut decoder) };
+            let reply_to = if size_of::<R>() == 0 {
+                ReplyTo::zeroed()
+            } else {
+                ReplyTo::decode(&mut decoder)
+            };
             (reply_to, H::decode(&mut decoder), H::Scope::new(self.seat))
         };
         let first = lanes.place().0 == 0;
@@ -202,7 +235,8 @@ impl<'a, State, const KIND: u32> Visitor<'a, State> for Once<'a, KIND> {
     #[inline(always)]
     fn handler<H: Command<'a> + Handler<R>, R: Pod>(self) {
         if const { H::Scope::KIND as u32 == KIND } {
-            self.worker.execute::<H, R>(self.at, self.head, self.worker.order.traced != 0);
+            self.worker
+                .execute::<H, R>(self.at, self.head, self.worker.order.traced != 0);
         } else {
             self.worker.reject(self.at);
         }

@@ -64,7 +64,9 @@ mod sealed {
 pub enum NoState {}
 
 /// Says that a handler with this state type fits a table whose state is `S`.
-#[diagnostic::on_unimplemented(message = "a handler reads a state of type `{Self}`, but its table's state is `{S}`")]
+#[diagnostic::on_unimplemented(
+    message = "a handler reads a state of type `{Self}`, but its table's state is `{S}`"
+)]
 pub trait StateOf<S>: sealed::Sealed {}
 
 impl sealed::Sealed for NoState {}
@@ -119,7 +121,10 @@ impl<W: Width, State> Scope for Lanes<W, State> {
 
     #[inline(always)]
     unsafe fn new(seat: Seat) -> Self {
-        Self { team: Team::new(seat), state: PhantomData }
+        Self {
+            team: Team::new(seat),
+            state: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -135,7 +140,10 @@ fn place(kind: Kind, seat: &Seat) -> (u32, u32) {
         Kind::Thread | Kind::Wait => (0, 1),
         Kind::Warp => (seat.lane % WARP, WARP),
         Kind::Block => (seat.lane, seat.lanes),
-        Kind::Grid => (seat.block * seat.lanes + seat.lane, seat.blocks * seat.lanes),
+        Kind::Grid => (
+            seat.block * seat.lanes + seat.lane,
+            seat.blocks * seat.lanes,
+        ),
     }
 }
 

@@ -12,8 +12,14 @@ use crate::{Error, Result};
 
 // `cust::sys` has only the first versions, which need a kernel module option.
 unsafe extern "C" {
-    pub fn cuStreamWaitValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint) -> u32;
-    pub fn cuStreamWriteValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint) -> u32;
+    pub fn cuStreamWaitValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint)
+    -> u32;
+    pub fn cuStreamWriteValue64_v2(
+        stream: CUstream,
+        address: u64,
+        value: u64,
+        flags: c_uint,
+    ) -> u32;
     /// Declared again because a newer driver's codes are not all values of `CUresult`.
     #[allow(clashing_extern_declarations)]
     fn cuGetErrorName(code: u32, name: *mut *const std::ffi::c_char) -> u32;
@@ -30,13 +36,22 @@ pub fn error_name(code: u32) -> String {
     // SAFETY: on success the driver points `name` at a static string.
     match unsafe { cuGetErrorName(code, &mut name) } {
         // SAFETY: as above.
-        0 => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
+        0 => unsafe { CStr::from_ptr(name) }
+            .to_string_lossy()
+            .into_owned(),
         _ => format!("CUDA error {code}"),
     }
 }
 
 pub fn checked(call: &'static str, code: u32) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(Error::Driver { call, name: error_name(code) }) }
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(Error::Driver {
+            call,
+            name: error_name(code),
+        })
+    }
 }
 
 /// Calls a driver function and turns its code into a `Result`.
@@ -111,7 +126,12 @@ impl Stream {
     pub fn new(_: &Entered) -> Result<Self> {
         let mut stream = ptr::null_mut();
         // SAFETY: `stream` is a valid place for the result.
-        unsafe { call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint)) }?;
+        unsafe {
+            call!(cuStreamCreate(
+                &mut stream,
+                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint
+            ))
+        }?;
         Ok(Self(stream))
     }
 
@@ -137,8 +157,12 @@ pub unsafe fn order(_: &Entered, earlier: CUstream, later: CUstream) -> Result<(
     let mut event = ptr::null_mut();
     // SAFETY: promised by the caller. An event may be destroyed while it is waited for.
     unsafe {
-        call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint))?;
-        let ordered = call!(cuEventRecord(event, earlier)).and_then(|()| call!(cuStreamWaitEvent(later, event, 0)));
+        call!(cuEventCreate(
+            &mut event,
+            sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint
+        ))?;
+        let ordered = call!(cuEventRecord(event, earlier))
+            .and_then(|()| call!(cuStreamWaitEvent(later, event, 0)));
         sys::cuEventDestroy_v2(event);
         ordered
     }

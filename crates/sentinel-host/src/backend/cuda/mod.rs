@@ -41,9 +41,15 @@ struct Objects {
 impl Gpu {
     pub fn open(ptx: &str, entry: &str, config: &Config, info: &DeviceInfo) -> Result<Self> {
         if info.watchdog && config.residency == Residency::Always {
-            return Err(Error::Unsupported(format!("a display watchdog on {} would kill a kernel that never parks: keep it warm instead", info.name)));
+            return Err(Error::Unsupported(format!(
+                "a display watchdog on {} would kill a kernel that never parks: keep it warm instead",
+                info.name
+            )));
         }
-        let (threads, shared_bytes) = (SERVICE_THREADS + config.lanes, module::shared_bytes(config.scratch_bytes));
+        let (threads, shared_bytes) = (
+            SERVICE_THREADS + config.lanes,
+            module::shared_bytes(config.scratch_bytes),
+        );
         let context = Context::retain(config.device)?;
         let entered = context.enter()?;
         let objects = Objects {
@@ -58,13 +64,20 @@ impl Gpu {
             blocks: config.blocks,
             threads,
             shared_bytes: shared_bytes as u32,
-            launch_blocks: std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0" && !value.is_empty()),
+            launch_blocks: std::env::var_os("CUDA_LAUNCH_BLOCKING")
+                .is_some_and(|value| value != "0" && !value.is_empty()),
             prints: ptx.contains("vprintf"),
         })
     }
 
     /// Sets a queue's gate, the word at `address`, to `value` once `stream` has done its present work.
-    pub unsafe fn open_gate_after(&self, stream: CUstream, queue: usize, address: u64, value: u64) -> Result<()> {
+    pub unsafe fn open_gate_after(
+        &self,
+        stream: CUstream,
+        queue: usize,
+        address: u64,
+        value: u64,
+    ) -> Result<()> {
         let entered = self.context.enter()?;
         let slot = &self.objects.gates[queue];
         let gate = match slot.get() {
@@ -74,7 +87,10 @@ impl Gpu {
         // SAFETY: the caller promises the stream and the word.
         unsafe {
             driver::order(&entered, stream, gate.0)?;
-            checked("cuStreamWriteValue64", driver::cuStreamWriteValue64_v2(gate.0, address, value, 0))
+            checked(
+                "cuStreamWriteValue64",
+                driver::cuStreamWriteValue64_v2(gate.0, address, value, 0),
+            )
         }
     }
 
@@ -83,7 +99,9 @@ impl Gpu {
         let entered = self.context.enter()?;
         let mut gates = self.objects.gates.iter().filter_map(OnceLock::get);
         // SAFETY: both streams are this context's.
-        gates.try_for_each(|gate| unsafe { driver::order(&entered, gate.0, self.objects.launches.0) })
+        gates.try_for_each(|gate| unsafe {
+            driver::order(&entered, gate.0, self.objects.launches.0)
+        })
     }
 
     /// Holds `stream` until the launches so far have ended and the word at `address` has reached `value`.
@@ -93,7 +111,10 @@ impl Gpu {
         // SAFETY: the caller promises the stream and the word.
         unsafe {
             driver::order(&entered, self.objects.launches.0, stream)?;
-            checked("cuStreamWaitValue64", driver::cuStreamWaitValue64_v2(stream, address, value, at_least))
+            checked(
+                "cuStreamWaitValue64",
+                driver::cuStreamWaitValue64_v2(stream, address, value, at_least),
+            )
         }
     }
 }
@@ -113,7 +134,10 @@ impl Device for Gpu {
         // SAFETY: `address` is a valid place for either result.
         let (call, code) = unsafe {
             match memory {
-                Memory::Pinned => ("cuMemHostAlloc", sys::cuMemHostAlloc((&raw mut address).cast(), bytes, PINNED_FLAGS)),
+                Memory::Pinned => (
+                    "cuMemHostAlloc",
+                    sys::cuMemHostAlloc((&raw mut address).cast(), bytes, PINNED_FLAGS),
+                ),
                 Memory::Device => ("cuMemAlloc", sys::cuMemAlloc_v2(&mut address, bytes)),
             }
         };
@@ -166,12 +190,32 @@ impl Device for Gpu {
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
         let _entered = self.context.enter()?;
-        let Launch { context, number, queues, goal_queue, goal } = launch;
+        let Launch {
+            context,
+            number,
+            queues,
+            goal_queue,
+            goal,
+        } = launch;
         let mut values = [context.address(), number, queues, goal_queue, goal];
         let mut parameters = values.each_mut().map(|value| ptr::from_mut(value).cast());
         let (function, stream) = (self.objects.kernel.function, self.objects.launches.0);
         // SAFETY: the parameters are those of `kernel_entry!`, and the caller promises their values.
-        unsafe { call!(cuLaunchKernel(function, self.blocks, 1, 1, self.threads, 1, 1, self.shared_bytes, stream, parameters.as_mut_ptr(), ptr::null_mut())) }
+        unsafe {
+            call!(cuLaunchKernel(
+                function,
+                self.blocks,
+                1,
+                1,
+                self.threads,
+                1,
+                1,
+                self.shared_bytes,
+                stream,
+                parameters.as_mut_ptr(),
+                ptr::null_mut()
+            ))
+        }
     }
 
     fn launch_blocks(&self) -> bool {
@@ -192,7 +236,9 @@ impl Device for Gpu {
     }
 
     fn flush_output(&self) {
-        if self.prints && let Ok(_entered) = self.context.enter() {
+        if self.prints
+            && let Ok(_entered) = self.context.enter()
+        {
             let _ = self.objects.launches.synchronize();
         }
     }

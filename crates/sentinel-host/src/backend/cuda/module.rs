@@ -3,7 +3,9 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 
-use cust::sys::{self, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use cust::sys::{
+    self, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option, CUmodule,
+};
 use sentinel_kernel::internal::SHARED_OFFSET;
 use sentinel_kernel::wire::BLOCK_BYTES;
 
@@ -33,26 +35,41 @@ pub fn describe(device: u32) -> Result<DeviceInfo> {
         return Err(Error::DriverTooOld { major, minor });
     }
     if device >= count as u32 {
-        return Err(Error::NoSuchDevice { device, count: count as u32 });
+        return Err(Error::NoSuchDevice {
+            device,
+            count: count as u32,
+        });
     }
     // SAFETY: the length is the buffer's.
-    unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device as c_int)) }?;
+    unsafe {
+        call!(cuDeviceGetName(
+            name.as_mut_ptr().cast(),
+            name.len() as c_int,
+            device as c_int
+        ))
+    }?;
     let name = text(&name);
     let attribute = |attribute| {
         let mut value = 0;
         // SAFETY: `value` is a valid place for the result.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device as c_int)) }.map(|()| value as u32)
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device as c_int)) }
+            .map(|()| value as u32)
     };
     use CUdevice_attribute::*;
-    let capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+        + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     if capability < OLDEST_GPU {
-        return Err(Error::Unsupported(format!("{name} is sm_{capability}: use a GPU of sm_{OLDEST_GPU} (Volta) or later")));
+        return Err(Error::Unsupported(format!(
+            "{name} is sm_{capability}: use a GPU of sm_{OLDEST_GPU} (Volta) or later"
+        )));
     }
     Ok(DeviceInfo {
         backend: Backend::Cuda,
         name,
         max_blocks: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        max_scratch_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize - shared_bytes(0),
+        max_scratch_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+            as usize
+            - shared_bytes(0),
         compute_capability: Some(capability),
         driver: Some((major, minor)),
         watchdog: attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
@@ -60,7 +77,10 @@ pub fn describe(device: u32) -> Result<DeviceInfo> {
 }
 
 fn text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+    CStr::from_bytes_until_nul(buffer)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The shared memory of a block with this much scratch memory.
@@ -80,7 +100,14 @@ unsafe impl Send for Kernel {}
 unsafe impl Sync for Kernel {}
 
 impl Kernel {
-    pub fn load(_: &Entered, ptx: &str, entry: &str, threads: u32, shared_bytes: usize, info: &DeviceInfo) -> Result<Self> {
+    pub fn load(
+        _: &Entered,
+        ptx: &str,
+        entry: &str,
+        threads: u32,
+        shared_bytes: usize,
+        info: &DeviceInfo,
+    ) -> Result<Self> {
         if ptx.is_empty() {
             return Err(Error::Unsupported(
                 "the handler crate was built without its PTX: build it again without SENTINEL_SKIP_PTX, or choose the CPU backend".into(),
@@ -90,25 +117,56 @@ impl Kernel {
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
         let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
         let mut log = [0u8; 4096];
-        let mut options = [CUjit_option::CU_JIT_MAX_REGISTERS, CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [registers as usize as *mut c_void, log.as_mut_ptr().cast(), log.len() as *mut c_void];
+        let mut options = [
+            CUjit_option::CU_JIT_MAX_REGISTERS,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [
+            registers as usize as *mut c_void,
+            log.as_mut_ptr().cast(),
+            log.len() as *mut c_void,
+        ];
         let mut module = ptr::null_mut();
         // SAFETY: the text ends in a zero, and each option has its value.
-        let code = unsafe { sys::cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 3, options.as_mut_ptr(), values.as_mut_ptr()) };
+        let code = unsafe {
+            sys::cuModuleLoadDataEx(
+                &mut module,
+                ptx.as_ptr().cast(),
+                3,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
+        };
         match (code as u32, info.driver) {
             (0, _) => {}
-            (UNSUPPORTED_PTX, Some((major, minor))) => return Err(Error::DriverTooOld { major, minor }),
+            (UNSUPPORTED_PTX, Some((major, minor))) => {
+                return Err(Error::DriverTooOld { major, minor });
+            }
             (code, _) => {
                 let (name, error, log) = (&info.name, error_name(code), text(&log));
-                return Err(Error::Unsupported(format!("the handlers' PTX does not load on {name} ({error}): check its SM target. {log}")));
+                return Err(Error::Unsupported(format!(
+                    "the handlers' PTX does not load on {name} ({error}): check its SM target. {log}"
+                )));
             }
         }
-        let mut kernel = Self { module, function: ptr::null_mut() };
+        let mut kernel = Self {
+            module,
+            function: ptr::null_mut(),
+        };
         let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded, and the name ends in a zero.
         unsafe {
-            call!(cuModuleGetFunction(&mut kernel.function, module, entry.as_ptr()))?;
-            call!(cuFuncSetAttribute(kernel.function, size, shared_bytes as c_int))?;
+            call!(cuModuleGetFunction(
+                &mut kernel.function,
+                module,
+                entry.as_ptr()
+            ))?;
+            call!(cuFuncSetAttribute(
+                kernel.function,
+                size,
+                shared_bytes as c_int
+            ))?;
         }
         Ok(kernel)
     }

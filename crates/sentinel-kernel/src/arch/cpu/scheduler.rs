@@ -36,7 +36,11 @@ pub enum Meeting {
     Ballot,
     /// Lets every other warp run first.
     Rest,
-    Barrier { id: u32, threads: u32, wait: bool },
+    Barrier {
+        id: u32,
+        threads: u32,
+        wait: bool,
+    },
 }
 
 /// What the running coroutine knows of itself.
@@ -102,7 +106,9 @@ fn hook_panics() {
                     return previous(info);
                 }
                 // SAFETY: only the compiler makes a `Location`, always as a static.
-                let place = info.location().map(|place| unsafe { &*ptr::from_ref(place).cast() });
+                let place = info
+                    .location()
+                    .map(|place| unsafe { &*ptr::from_ref(place).cast() });
                 running.panic_location.set(place);
             });
         }));
@@ -120,7 +126,10 @@ impl CpuBlock {
     pub fn new(lanes: u32, scratch_bytes: usize) -> io::Result<Self> {
         hook_panics();
         let stacks = (0..SERVICE_THREADS + lanes).map(|_| DefaultStack::new(STACK_BYTES));
-        Ok(Self { stacks: stacks.collect::<io::Result<_>>()?, scratch: vec![0; scratch_bytes.div_ceil(16)] })
+        Ok(Self {
+            stacks: stacks.collect::<io::Result<_>>()?,
+            scratch: vec![0; scratch_bytes.div_ceil(16)],
+        })
     }
 
     /// Runs this block's part of a launch, on the calling thread.
@@ -139,12 +148,17 @@ impl CpuBlock {
         let thread = move |yielder: &Yielder<u32, Pause>, _| {
             RUNNING.with(|running| running.yielder.set(yielder));
             // SAFETY: promised by the caller.
-            if panic::catch_unwind(AssertUnwindSafe(|| unsafe { dispatch::run::<T>(launch) })).is_err() {
+            if panic::catch_unwind(AssertUnwindSafe(|| unsafe { dispatch::run::<T>(launch) }))
+                .is_err()
+            {
                 dispatch::panicked(RUNNING.with(|running| running.panic_location.take()));
             }
             RUNNING.with(|running| running.yielder.set(ptr::null()));
         };
-        let threads = self.stacks.drain(..).map(|stack| Coroutine::with_stack(stack, thread));
+        let threads = self
+            .stacks
+            .drain(..)
+            .map(|stack| Coroutine::with_stack(stack, thread));
         let mut scheduler = Scheduler::new(threads.collect());
         scheduler.run();
         for mut thread in scheduler.threads {
@@ -184,7 +198,13 @@ impl Scheduler {
         let warps = 0..threads.len() / WARP as usize;
         Self {
             threads,
-            warps: warps.clone().map(|_| Warp { live: u32::MAX, answer: 0 }).collect(),
+            warps: warps
+                .clone()
+                .map(|_| Warp {
+                    live: u32::MAX,
+                    answer: 0,
+                })
+                .collect(),
             barriers: Default::default(),
             ready: warps.collect(),
             resting: Vec::new(),
@@ -202,7 +222,10 @@ impl Scheduler {
             std::thread::yield_now();
             self.ready.extend(self.resting.drain(..));
         }
-        assert!(self.warps.iter().all(|warp| warp.live == 0), "a barrier was never released");
+        assert!(
+            self.warps.iter().all(|warp| warp.live == 0),
+            "a barrier was never released"
+        );
     }
 
     /// Runs a warp until it must wait for another, or has ended.
@@ -223,7 +246,10 @@ impl Scheduler {
 
     /// Runs each live lane to its next meeting. Returns that and their votes, if any still live.
     fn gather(&mut self, warp: usize) -> Option<(Meeting, u32)> {
-        let Warp { live: mut left, answer } = self.warps[warp];
+        let Warp {
+            live: mut left,
+            answer,
+        } = self.warps[warp];
         let (mut met, mut votes) = (None, 0);
         while left != 0 {
             let lane = left.trailing_zeros();
@@ -237,10 +263,16 @@ impl Scheduler {
                     continue;
                 }
                 CoroutineResult::Yield(Pause::Meet(meeting, vote)) => {
-                    assert_eq!(*met.get_or_insert(meeting), meeting, "a warp's lanes must meet in one place");
+                    assert_eq!(
+                        *met.get_or_insert(meeting),
+                        meeting,
+                        "a warp's lanes must meet in one place"
+                    );
                     votes |= u32::from(vote) << lane;
                 }
-                CoroutineResult::Yield(Pause::Exit) | CoroutineResult::Return(()) => self.warps[warp].live &= !(1 << lane),
+                CoroutineResult::Yield(Pause::Exit) | CoroutineResult::Return(()) => {
+                    self.warps[warp].live &= !(1 << lane)
+                }
             }
             left &= left - 1;
         }

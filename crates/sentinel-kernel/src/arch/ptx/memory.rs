@@ -32,7 +32,9 @@ pub fn block_memory() -> &'static BlockMemory {
 pub fn scratch() -> *mut u8 {
     let address: usize;
     // SAFETY: only converts an address.
-    unsafe { asm!("cvta.shared.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem)) };
+    unsafe {
+        asm!("cvta.shared.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem))
+    };
     (address + SHARED_OFFSET + size_of::<BlockMemory>()) as *mut u8
 }
 
@@ -56,11 +58,21 @@ impl<T: Copy> Local<T> {
             // SAFETY: the access is aligned and within the value.
             unsafe {
                 match Self::STEP {
-                    4 => asm!("ld.shared.u32 {}, [{}];", out(reg32) *a, in(reg64) from, options(pure, readonly)),
-                    8 => asm!("ld.shared.v2.u32 {{{}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, in(reg64) from, options(pure, readonly)),
-                    _ => asm!("ld.shared.v4.u32 {{{}, {}, {}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, out(reg32) *c, out(reg32) *d, in(reg64) from, options(pure, readonly)),
+                    4 => {
+                        asm!("ld.shared.u32 {}, [{}];", out(reg32) *a, in(reg64) from, options(pure, readonly))
+                    }
+                    8 => {
+                        asm!("ld.shared.v2.u32 {{{}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, in(reg64) from, options(pure, readonly))
+                    }
+                    _ => {
+                        asm!("ld.shared.v4.u32 {{{}, {}, {}, {}}}, [{}];", out(reg32) *a, out(reg32) *b, out(reg32) *c, out(reg32) *d, in(reg64) from, options(pure, readonly))
+                    }
                 }
-                value.as_mut_ptr().byte_add(offset).cast::<u32>().copy_from_nonoverlapping(words.as_ptr(), Self::STEP / 4);
+                value
+                    .as_mut_ptr()
+                    .byte_add(offset)
+                    .cast::<u32>()
+                    .copy_from_nonoverlapping(words.as_ptr(), Self::STEP / 4);
             }
         }
         // SAFETY: the dispatcher reads only what it has set, or types that any bits are valid for.
@@ -73,12 +85,19 @@ impl<T: Copy> Local<T> {
             let (to, mut words) = (self.0.get() as usize + offset, [0u32; 4]);
             // SAFETY: the access is aligned and within the value, and no `T` in use has padding.
             unsafe {
-                (&raw const value).byte_add(offset).cast::<u32>().copy_to_nonoverlapping(words.as_mut_ptr(), Self::STEP / 4);
+                (&raw const value)
+                    .byte_add(offset)
+                    .cast::<u32>()
+                    .copy_to_nonoverlapping(words.as_mut_ptr(), Self::STEP / 4);
                 let [a, b, c, d] = words;
                 match Self::STEP {
                     4 => asm!("st.shared.u32 [{}], {};", in(reg64) to, in(reg32) a),
-                    8 => asm!("st.shared.v2.u32 [{}], {{{}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b),
-                    _ => asm!("st.shared.v4.u32 [{}], {{{}, {}, {}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d),
+                    8 => {
+                        asm!("st.shared.v2.u32 [{}], {{{}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b)
+                    }
+                    _ => {
+                        asm!("st.shared.v4.u32 [{}], {{{}, {}, {}, {}}};", in(reg64) to, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d)
+                    }
                 }
             }
         }
@@ -305,9 +324,49 @@ macro_rules! atomic_access {
     };
 }
 
-atomic_access!(u32, reg32, "b32", Add = "add.u32", Min = "min.u32", Max = "max.u32", And = "and.b32", Or = "or.b32", Xor = "xor.b32");
-atomic_access!(i32, reg32, "b32", Add = "add.s32", Min = "min.s32", Max = "max.s32", And = "and.b32", Or = "or.b32", Xor = "xor.b32");
-atomic_access!(u64, reg64, "b64", Add = "add.u64", Min = "min.u64", Max = "max.u64", And = "and.b64", Or = "or.b64", Xor = "xor.b64");
-atomic_access!(i64, reg64, "b64", Add = "add.u64", Min = "min.s64", Max = "max.s64", And = "and.b64", Or = "or.b64", Xor = "xor.b64");
+atomic_access!(
+    u32,
+    reg32,
+    "b32",
+    Add = "add.u32",
+    Min = "min.u32",
+    Max = "max.u32",
+    And = "and.b32",
+    Or = "or.b32",
+    Xor = "xor.b32"
+);
+atomic_access!(
+    i32,
+    reg32,
+    "b32",
+    Add = "add.s32",
+    Min = "min.s32",
+    Max = "max.s32",
+    And = "and.b32",
+    Or = "or.b32",
+    Xor = "xor.b32"
+);
+atomic_access!(
+    u64,
+    reg64,
+    "b64",
+    Add = "add.u64",
+    Min = "min.u64",
+    Max = "max.u64",
+    And = "and.b64",
+    Or = "or.b64",
+    Xor = "xor.b64"
+);
+atomic_access!(
+    i64,
+    reg64,
+    "b64",
+    Add = "add.u64",
+    Min = "min.s64",
+    Max = "max.s64",
+    And = "and.b64",
+    Or = "or.b64",
+    Xor = "xor.b64"
+);
 atomic_access!(f32, reg32, "b32", Add = "add.f32");
 atomic_access!(f64, reg64, "b64", Add = "add.f64");

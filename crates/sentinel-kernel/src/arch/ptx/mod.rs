@@ -41,7 +41,9 @@ special_register!(
 pub fn warp_index() -> u32 {
     let index;
     // SAFETY: called at the kernel's entry, where the whole warp is present.
-    unsafe { asm!("shfl.sync.idx.b32 {}, {}, 0, 31, -1;", out(reg32) index, in(reg32) thread_index() / 32) };
+    unsafe {
+        asm!("shfl.sync.idx.b32 {}, {}, 0, 31, -1;", out(reg32) index, in(reg32) thread_index() / 32)
+    };
     index
 }
 
@@ -200,6 +202,8 @@ pub fn print_line(text: fmt::Arguments<'_>) {
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     // SAFETY: only the compiler makes a `Location`, always as a static.
-    let location = info.location().map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
+    let location = info
+        .location()
+        .map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
     crate::dispatch::panicked(location)
 }
