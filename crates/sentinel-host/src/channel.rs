@@ -1,5 +1,8 @@
 //! What every thread can see of one queue.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -9,7 +12,7 @@ use sentinel_kernel::wire::{Cause, Ring, Status, Text};
 
 use crate::Failure;
 use crate::reply::Replies;
-use crate::shared::Permanent;
+use crate::shared::{Permanent, lock};
 use crate::tally::Tally;
 use crate::trace::TraceLog;
 
@@ -26,6 +29,8 @@ pub struct Channel {
     pub trace: TraceLog,
     /// The waits for streams that have been submitted.
     pub gates: AtomicU64,
+    /// The positions from each acknowledged failure to its acknowledgement, oldest first.
+    pub forgiven: Mutex<VecDeque<Range<u64>>>,
     /// Whether a `Queue` has it.
     pub taken: AtomicBool,
 }
@@ -49,6 +54,31 @@ impl Channel {
             completed - overhead,
             submitted.saturating_sub(completed - overhead),
         )
+    }
+
+    /// Clears the failures so far, the first at `position`. Nothing may be pending.
+    pub fn acknowledge(&self, position: u64) {
+        /// Beyond this, the oldest ranges are merged, which can only condemn more.
+        const REMEMBERED: usize = 1024;
+        let mut forgiven = lock(&self.forgiven);
+        if forgiven.len() == REMEMBERED {
+            forgiven[1].start = forgiven[0].start;
+            forgiven.pop_front();
+        }
+        forgiven.push_back(position..self.head());
+        self.replies.spoil_after(position);
+        self.status
+            .acknowledged
+            .release(self.status.progress.errors.acquire());
+    }
+
+    /// Whether the command that ends at `end` came at or after a failure that was then acknowledged.
+    #[inline]
+    pub fn was_forgiven(&self, end: u64) -> bool {
+        self.status.acknowledged.acquire() > 0
+            && lock(&self.forgiven)
+                .iter()
+                .any(|range| range.start < end && end <= range.end)
     }
 
     /// The first failure that has not been acknowledged.

@@ -62,9 +62,9 @@ pub enum Error {
     /// A command failed, at or before the one that was waited for.
     #[error("{0}; results from it on are not valid until the queue's failure is acknowledged")]
     Failed(Box<Failure>),
-    /// A reply came at or after a failure that has since been acknowledged.
+    /// A reply or a buffer's contents came at or after a failure that has since been acknowledged.
     #[error(
-        "the reply came at or after a failed command, so it is not valid: send the command again"
+        "the result came at or after a failed command, so it is not valid: send the command again"
     )]
     Spoiled,
     /// A buffer, ticket or fence was used with a bus or queue that it does not belong to.

@@ -286,6 +286,7 @@ impl Shared {
                 replies: Replies::new(Permanent::zeroed(heap, device, MAX_REPLIES)?),
                 trace: TraceLog::new(spans),
                 gates: AtomicU64::new(0),
+                forgiven: Mutex::default(),
                 taken: AtomicBool::new(true),
             })
         }

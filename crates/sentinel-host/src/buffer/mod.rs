@@ -18,7 +18,7 @@ pub use slice::{Slice, SliceMut};
 pub(crate) use tracker::Tracker;
 
 use crate::shared::Shared;
-use crate::{Error, Queue, Result};
+use crate::{DeviceInfo, Error, Queue, Result};
 
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -222,6 +222,29 @@ impl<T: Pod, M> Buffer<T, M> {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.allocation.tracker().is_idle(&self.allocation.shared)
+    }
+
+    /// Without waiting: nothing while a command uses the buffer, and then whether its contents are
+    /// good. They are not if its last write came at or after a failure, even an acknowledged one.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        let (tracker, shared) = (self.allocation.tracker(), &self.allocation.shared);
+        if !tracker.is_idle(shared) {
+            return shared.alive().err().map(Err);
+        }
+        Some(tracker.conflicts(false).try_for_each(|(queue, end)| {
+            let channel = shared.channel(queue);
+            shared.outcome(channel, end)?;
+            if channel.was_forgiven(end) {
+                Err(Error::Spoiled)
+            } else {
+                Ok(())
+            }
+        }))
+    }
+
+    /// The device of the bus that it belongs to.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.allocation.shared.info
     }
 
     /// Waits for every command that uses the buffer. Fails if one up to there has failed.

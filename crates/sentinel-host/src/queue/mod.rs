@@ -240,11 +240,7 @@ impl<T: Table> Queue<T> {
             (self.shared(), self.producer.channel(), self.producer.head());
         match shared.wait_for(channel, head, timeout) {
             Err(Error::Failed(failure)) => {
-                channel.replies.spoil_after(failure.command);
-                channel
-                    .status
-                    .acknowledged
-                    .release(channel.status.progress.errors.acquire());
+                channel.acknowledge(failure.command);
                 Ok(Some(*failure))
             }
             other => other.map(|()| None),
