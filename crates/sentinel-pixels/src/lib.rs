@@ -1,6 +1,23 @@
-//! The GPU handlers of Sentinel's image pipeline.
+//! The GPU handlers of Sentinel's image pipeline, and the parts to write your own from.
+//!
+//! A stage is a command with the three fields of [`Fragments`] and any of its own, whose handler
+//! calls [`Fragments::place`] with what to do to each pixel. [`Process`] is a model.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod check;
 pub mod pattern;
+mod pixels;
+mod place;
+mod transform;
+
+pub use check::CheckPattern;
+pub use pixels::Pixels;
+pub use place::{Assemble, Fragments, MAX_FRAGMENTS, Payloads, Process, Span};
+pub use transform::{Transform, to_float, to_pixel};
+
+sentinel_kernel::table!(
+    /// The handlers of this crate.
+    pub PixelOps { Assemble, Process, CheckPattern }
+);

@@ -15,6 +15,10 @@ pub enum Error {
     Geometry(#[from] GeometryError),
     #[error(transparent)]
     File(#[from] io::Error),
+    #[error(transparent)]
+    Bus(#[from] sentinel_host::Error),
+    #[error("every spare slot is held: drop images that are done with, or ask for more slots")]
+    SlotsHeld,
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },
     #[error(

@@ -104,6 +104,9 @@ impl Assembler {
         now: Duration,
         take_slot: impl FnOnce(u64) -> Option<usize>,
     ) -> Result<Placement, Reject> {
+        if self.rules.epoch.is_some_and(|pinned| pinned.get() != header.epoch) {
+            return Err(Reject::WrongEpoch);
+        }
         let per_image = self.geometry.fragments_per_image() as u16;
         let (image_in_batch, fragment) =
             (header.slot / per_image, (header.slot % per_image).into());
@@ -162,13 +165,6 @@ impl Assembler {
         image_in_batch: u64,
         now: Duration,
     ) -> Result<u64, Reject> {
-        if self
-            .rules
-            .epoch
-            .is_some_and(|pinned| pinned.get() != header.epoch)
-        {
-            return Err(Reject::WrongEpoch);
-        }
         let images = self.geometry.images_per_batch() as u64;
         let sequence_in = |batch: u64| batch * images + image_in_batch;
 

@@ -211,7 +211,7 @@ unsafe impl Input for Ethernet {
 
     /// Merges the queues in the order of arrival, so that a backlog in one does not look like
     /// reordering.
-    fn receive(&mut self, packets: &mut Vec<Packet>, limit: usize) -> Result<Progress, Error> {
+    fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         let time = self.start.elapsed();
         self.queues.iter_mut().for_each(|queue| queue.look(time));
         for _ in 0..limit {
@@ -230,7 +230,7 @@ unsafe impl Input for Ethernet {
             let frame = queue.ring.peek().expect("the frame was there a moment ago");
             let fragment = Datagram::in_frame(frame.bytes, Link::ETHERNET, self.port)
                 .and_then(Fragment::parse);
-            packets.push(Packet { time, fragment });
+            packets.push_back(Packet { time, fragment });
             self.lent.push_back(index as u8);
             queue.ring.advance();
             queue.look(time);

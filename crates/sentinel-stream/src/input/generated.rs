@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -73,7 +74,7 @@ unsafe impl Input for Generated {
         self.arena.memory()
     }
 
-    fn receive(&mut self, packets: &mut Vec<Packet>, limit: usize) -> Result<Progress, Error> {
+    fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         let before = packets.len();
         for frame in self.arena.free_frames(Self::FRAMING_BYTES).take(limit) {
             let (image, fragment) = self.next;
@@ -91,7 +92,7 @@ unsafe impl Input for Generated {
             pattern::fill(image, bytes.start / 2, &mut pixels[..stamp_bytes]);
 
             let datagram = Datagram::in_frame(frame, Link::ETHERNET, self.route.to.port());
-            packets.push(Packet {
+            packets.push_back(Packet {
                 time: Duration::ZERO,
                 fragment: datagram.and_then(Fragment::parse),
             });

@@ -11,6 +11,7 @@ mod pcap;
 mod ring;
 mod udp;
 
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -46,7 +47,7 @@ pub unsafe trait Input: Send {
     fn memory(&self) -> Vec<NonNull<[u8]>>;
 
     /// Appends up to `limit` packets that are waiting, without blocking on the network.
-    fn receive(&mut self, packets: &mut Vec<Packet>, limit: usize) -> Result<Progress, Error>;
+    fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error>;
 
     /// Takes back the memory of the `count` oldest packets that have not been released.
     fn release(&mut self, count: usize);

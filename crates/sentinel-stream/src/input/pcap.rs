@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -57,7 +58,7 @@ unsafe impl Input for Pcap {
         self.arena.memory()
     }
 
-    fn receive(&mut self, packets: &mut Vec<Packet>, limit: usize) -> Result<Progress, Error> {
+    fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         if self.closed {
             return Ok(Progress::Ended);
         }
@@ -83,7 +84,7 @@ unsafe impl Input for Pcap {
             };
             match self.capture.next(copy)? {
                 Step::Frame(fragment) => {
-                    packets.push(Packet {
+                    packets.push_back(Packet {
                         time: self.clock,
                         fragment,
                     });

@@ -1,6 +1,7 @@
 use std::io::IoSliceMut;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -138,7 +139,7 @@ unsafe impl Input for Udp {
         self.arena.memory()
     }
 
-    fn receive(&mut self, packets: &mut Vec<Packet>, limit: usize) -> Result<Progress, Error> {
+    fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         let before = self.start.elapsed();
         let mut cells: Vec<_> = self
             .arena

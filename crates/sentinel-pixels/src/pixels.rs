@@ -1,0 +1,26 @@
+use bytemuck::{Pod, Zeroable};
+
+/// Eight neighbouring pixels: the most that a lane moves in one access.
+///
+/// They are held in words, two to each, so that the GPU compiler never splits an access.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Pixels([u32; 4]);
+
+impl Pixels {
+    /// The number of pixels.
+    pub const LEN: usize = 8;
+
+    /// The pixels `pixel(0)` to `pixel(7)`.
+    #[inline(always)]
+    pub fn from_fn(mut pixel: impl FnMut(usize) -> u16) -> Self {
+        let mut pair = |first| u32::from(pixel(first)) | u32::from(pixel(first + 1)) << 16;
+        Self([pair(0), pair(2), pair(4), pair(6)])
+    }
+
+    /// Pixel `index`, which is below [`LEN`](Self::LEN).
+    #[inline(always)]
+    pub fn get(self, index: usize) -> u16 {
+        (self.0[index / 2] >> (16 * (index % 2))) as u16
+    }
+}
