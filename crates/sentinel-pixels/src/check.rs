@@ -35,15 +35,22 @@ impl CheckPattern<'_> {
         'image: loop {
             let mut loads = [None; DEPTH];
             for load in &mut loads {
-                *load = indices.next().map(|index| (index * Pixels::LEN, whole[index]));
+                *load = indices
+                    .next()
+                    .map(|index| (index * Pixels::LEN, whole[index]));
             }
             for load in loads {
-                let Some((first, found)) = load else { break 'image };
+                let Some((first, found)) = load else {
+                    break 'image;
+                };
                 differs |= found != Pixels::from_fn(|i| expected(first + i));
             }
         }
         let (first, rest): (_, &[u16]) = (whole.len() * Pixels::LEN, bytemuck::cast_slice(rest));
-        differs || lanes.indices(pixels - first).any(|i| rest[i] != expected(first + i))
+        differs
+            || lanes
+                .indices(pixels - first)
+                .any(|i| rest[i] != expected(first + i))
     }
 }
 

@@ -41,26 +41,39 @@ impl Fragments<'_> {
     /// start of the image. Every lane of the block calls this.
     #[inline(always)]
     pub fn place<State: 'static>(self, lanes: &Block<State>, map: impl Fn(usize, u16) -> u16) {
-        let Self { payloads, span, image } = self;
+        let Self {
+            payloads,
+            span,
+            image,
+        } = self;
         let origin = span.first_pixel as usize / Pixels::LEN * Pixels::LEN;
         // The pixels from this one to the end of its payload.
         let from = |index: usize| -> &[u16] {
             let offset = (index as u32).wrapping_sub(span.first_pixel);
             let (fragment, skip) = (offset / span.fragment_pixels, offset % span.fragment_pixels);
-            let payload = payloads.get(fragment as usize).map_or(&[][..], |payload| payload.view(lanes));
+            let payload = payloads
+                .get(fragment as usize)
+                .map_or(&[][..], |payload| payload.view(lanes));
             payload.get(skip as usize..).unwrap_or_default()
         };
 
-        let mut places = image.share(lanes).into_iter().map(|(i, place)| (origin + i * Pixels::LEN, place));
+        let mut places = image
+            .share(lanes)
+            .into_iter()
+            .map(|(i, place)| (origin + i * Pixels::LEN, place));
         loop {
             let mut loads = [const { None }; DEPTH];
             for load in &mut loads {
-                *load = places.next().map(|(first, place)| (first, place, whole(from(first))));
+                *load = places
+                    .next()
+                    .map(|(first, place)| (first, place, whole(from(first))));
             }
             for load in loads {
                 match load {
                     None => return,
-                    Some((first, place, Some(new))) => *place = Pixels::from_fn(|i| map(first + i, new.get(i))),
+                    Some((first, place, Some(new))) => {
+                        *place = Pixels::from_fn(|i| map(first + i, new.get(i)))
+                    }
                     // At the edge of a payload, or between two.
                     Some((first, place, None)) => {
                         let pixels: &mut [u16; Pixels::LEN] = bytemuck::cast_mut(place);
@@ -80,7 +93,11 @@ impl Fragments<'_> {
 #[inline(always)]
 fn whole(pixels: &[u16]) -> Option<Pixels> {
     let pixels = pixels.first_chunk::<{ Pixels::LEN }>()?;
-    Some(bytemuck::try_cast_ref(pixels).copied().unwrap_or_else(|_| Pixels::from_fn(|i| pixels[i])))
+    Some(
+        bytemuck::try_cast_ref(pixels)
+            .copied()
+            .unwrap_or_else(|_| Pixels::from_fn(|i| pixels[i])),
+    )
 }
 
 /// Places fragments unchanged.
@@ -98,8 +115,17 @@ impl Handler for Assemble<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self { payloads, span, image } = self;
-        Fragments { payloads, span, image }.place(lanes, |_, pixel| pixel);
+        let Self {
+            payloads,
+            span,
+            image,
+        } = self;
+        Fragments {
+            payloads,
+            span,
+            image,
+        }
+        .place(lanes, |_, pixel| pixel);
         Ok(())
     }
 }
@@ -121,8 +147,18 @@ impl Handler for Process<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self { transform, payloads, span, image } = self;
-        Fragments { payloads, span, image }.place(lanes, |_, pixel| transform.apply(pixel));
+        let Self {
+            transform,
+            payloads,
+            span,
+            image,
+        } = self;
+        Fragments {
+            payloads,
+            span,
+            image,
+        }
+        .place(lanes, |_, pixel| transform.apply(pixel));
         Ok(())
     }
 }

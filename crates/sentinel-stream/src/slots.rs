@@ -6,7 +6,7 @@ use std::ops::{Deref, RangeBounds};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sentinel_host::{Buffer, Error, Memory, Queue, Result, SliceMut, Table};
+use sentinel_host::{Backend, Buffer, Error, Memory, Queue, Result, SliceMut, Table};
 use sentinel_kernel::InOut;
 use sentinel_pixels::Pixels;
 
@@ -41,6 +41,8 @@ pub struct Region {
     pub bytes: usize,
     /// Where it lives.
     pub memory: Memory,
+    /// The GPU's number, or `None` on the CPU backend, where all memory is the host's.
+    pub gpu: Option<u32>,
 }
 
 /// Names one lending of one slot. Unlike a [`Lease`] it can be copied, and gives no access.
@@ -55,7 +57,12 @@ impl SlotPool {
     pub const MAX_SLOTS: usize = 1 << 20;
 
     /// Allocates `count` slots of `image_bytes` each, for use with `queue`'s bus.
-    pub fn new<T: Table>(queue: &Queue<T>, memory: Memory, count: usize, image_bytes: usize) -> Result<Self> {
+    pub fn new<T: Table>(
+        queue: &Queue<T>,
+        memory: Memory,
+        count: usize,
+        image_bytes: usize,
+    ) -> Result<Self> {
         if !(1..=Self::MAX_SLOTS).contains(&count) || image_bytes == 0 || image_bytes % 2 == 1 {
             return Err(Error::Invalid(format!(
                 "cannot make {count} slots of {image_bytes} bytes: use from 1 to {} slots of whole pixels",
@@ -64,9 +71,24 @@ impl SlotPool {
         }
         let len = image_bytes.div_ceil(size_of::<Pixels>());
         let all = queue.zeroed::<Pixels>(memory, len.saturating_mul(count))?;
-        let region = Region { address: all.address(), bytes: all.len() * size_of::<Pixels>(), memory };
-        let slots = Slots { free: all.into_chunks(len)?.into_iter().enumerate().collect(), generations: vec![0; count].into() };
-        Ok(Self(Arc::new(Shared { region, image_bytes, count, slots: Mutex::new(slots), free: count.into() })))
+        let gpu = (queue.config().backend == Backend::Cuda).then_some(queue.config().device);
+        let region = Region {
+            address: all.address(),
+            bytes: all.len() * size_of::<Pixels>(),
+            memory,
+            gpu,
+        };
+        let slots = Slots {
+            free: all.into_chunks(len)?.into_iter().enumerate().collect(),
+            generations: vec![0; count].into(),
+        };
+        Ok(Self(Arc::new(Shared {
+            region,
+            image_bytes,
+            count,
+            slots: Mutex::new(slots),
+            free: count.into(),
+        })))
     }
 
     /// The memory of all the slots.
@@ -98,7 +120,11 @@ impl SlotPool {
     /// sequence number thus lie side by side.
     pub fn take(&self, preferred: u64) -> Option<Lease> {
         let (slots, start) = (self.slots(), (preferred % self.count() as u64) as usize);
-        let (&index, _) = slots.free.range(start..).next().or(slots.free.first_key_value())?;
+        let (&index, _) = slots
+            .free
+            .range(start..)
+            .next()
+            .or(slots.free.first_key_value())?;
         self.lend(slots, index)
     }
 
@@ -124,13 +150,23 @@ impl SlotPool {
     fn lend(&self, mut slots: MutexGuard<'_, Slots>, index: usize) -> Option<Lease> {
         let buffer = slots.free.remove(&index)?;
         self.0.free.store(slots.free.len(), Ordering::Relaxed);
-        let id = SlotId { index, generation: slots.generations[index] };
-        Some(Lease { pool: self.clone(), id, buffer: Some(buffer) })
+        let id = SlotId {
+            index,
+            generation: slots.generations[index],
+        };
+        Some(Lease {
+            pool: self.clone(),
+            id,
+            buffer: Some(buffer),
+        })
     }
 
     fn give_back(&self, id: SlotId, buffer: Buffer<Pixels>) {
         let mut slots = self.slots();
-        assert_eq!(slots.generations[id.index], id.generation, "a slot was given back twice");
+        assert_eq!(
+            slots.generations[id.index], id.generation,
+            "a slot was given back twice"
+        );
         slots.generations[id.index] += 1;
         slots.free.insert(id.index, buffer);
         self.0.free.store(slots.free.len(), Ordering::Relaxed);
@@ -172,8 +208,14 @@ impl Lease {
 
     /// Borrows part of the slot exclusively. There is no `&mut Buffer`, through which another
     /// buffer could be put in the slot's place.
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> SliceMut<'_, Pixels, sentinel_host::Anywhere> {
-        self.buffer.as_mut().expect("only taken on drop").slice_mut(range)
+    pub fn slice_mut(
+        &mut self,
+        range: impl RangeBounds<usize>,
+    ) -> SliceMut<'_, Pixels, sentinel_host::Anywhere> {
+        self.buffer
+            .as_mut()
+            .expect("only taken on drop")
+            .slice_mut(range)
     }
 
     /// A handle through which a command reads and writes the slot.
@@ -192,7 +234,9 @@ impl Lease {
         // SAFETY: pinned memory has the same address on the host. No command is using it, and one
         // that writes it needs the lease borrowed exclusively.
         #[allow(unsafe_code)]
-        Ok(Cow::Borrowed(unsafe { std::slice::from_raw_parts(pixels.address() as *const u16, pixels.len()) }))
+        Ok(Cow::Borrowed(unsafe {
+            std::slice::from_raw_parts(pixels.address() as *const u16, pixels.len())
+        }))
     }
 }
 

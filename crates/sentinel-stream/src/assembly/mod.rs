@@ -104,7 +104,11 @@ impl Assembler {
         now: Duration,
         take_slot: impl FnOnce(u64) -> Option<usize>,
     ) -> Result<Placement, Reject> {
-        if self.rules.epoch.is_some_and(|pinned| pinned.get() != header.epoch) {
+        if self
+            .rules
+            .epoch
+            .is_some_and(|pinned| pinned.get() != header.epoch)
+        {
             return Err(Reject::WrongEpoch);
         }
         let per_image = self.geometry.fragments_per_image() as u16;

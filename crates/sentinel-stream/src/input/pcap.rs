@@ -1,5 +1,5 @@
-use std::path::Path;
 use std::collections::VecDeque;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::time::Duration;
 

@@ -18,7 +18,11 @@ impl Diagnosis {
     const IMAGES: u64 = 16;
 
     pub fn new(geometry: Geometry) -> Self {
-        Self { geometry, suspicion: None, in_a_row: 0 }
+        Self {
+            geometry,
+            suspicion: None,
+            in_a_row: 0,
+        }
     }
 
     #[inline]
@@ -26,8 +30,13 @@ impl Diagnosis {
         let suspicion = match (verdict, packet.fragment) {
             (Ok(()), _) => return self.in_a_row = 0,
             (Err(Reject::Truncated), _) => Error::SnapLength,
-            (Err(Reject::IpFragment), _) => Error::IpFragments { needed: net::mtu_needed(&self.geometry, net::IPV4) },
-            (Err(Reject::WrongGeometry), Ok(fragment)) => Error::WrongGeometry { expected: self.geometry, found: fragment.header },
+            (Err(Reject::IpFragment), _) => Error::IpFragments {
+                needed: net::mtu_needed(&self.geometry, net::IPV4),
+            },
+            (Err(Reject::WrongGeometry), Ok(fragment)) => Error::WrongGeometry {
+                expected: self.geometry,
+                found: fragment.header,
+            },
             _ => return,
         };
         self.suspicion = Some(suspicion);
@@ -36,7 +45,8 @@ impl Diagnosis {
 
     /// The error to stop with now, given the images so far.
     pub fn so_far(&mut self, complete: u64, lost: u64) -> Option<Error> {
-        self.suspicion.take_if(|_| self.in_a_row >= Self::PACKETS || complete == 0 && lost >= Self::IMAGES)
+        self.suspicion
+            .take_if(|_| self.in_a_row >= Self::PACKETS || complete == 0 && lost >= Self::IMAGES)
     }
 
     /// The error to end with, when the stream was too short for [`so_far`](Self::so_far) to tell.

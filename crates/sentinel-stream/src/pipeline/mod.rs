@@ -26,10 +26,10 @@ pub(crate) use stage::Key;
 pub use stage::Stage;
 pub use stats::Stats;
 
+use crate::Error;
 use crate::assembly::{Assembler, ImageId};
 use crate::input::{Input, Packet, Progress};
 use crate::slots::{Lease, SlotPool};
-use crate::Error;
 
 /// A complete image whose stage has finished.
 #[derive(Debug)]
@@ -99,7 +99,12 @@ impl<T: Table> Pipeline<T> {
     const YIELD: Duration = Duration::from_millis(1);
 
     /// Allocates all the memory that the pipeline will use, and a queue on each block of the bus.
-    pub fn new(bus: &Bus<T>, input: Box<dyn Input>, stage: Stage<T>, config: &PipelineConfig) -> Result<Self, Error> {
+    pub fn new(
+        bus: &Bus<T>,
+        input: Box<dyn Input>,
+        stage: Stage<T>,
+        config: &PipelineConfig,
+    ) -> Result<Self, Error> {
         let (rules, slots) = config.resolve()?;
         let geometry = config.geometry;
         let pool = SlotPool::new(bus, config.memory, slots, geometry.image_bytes())?;
@@ -169,7 +174,11 @@ impl<T: Table> Pipeline<T> {
             }
             if self.has_ended() && self.complete.is_empty() {
                 let diagnosed = || self.diagnosis.at_end(self.stats.delivered);
-                return self.failure.take().or_else(diagnosed).map_or(Ok(Poll::Ready(None)), Err);
+                return self
+                    .failure
+                    .take()
+                    .or_else(diagnosed)
+                    .map_or(Ok(Poll::Ready(None)), Err);
             }
             let busy = self.round()?;
             let now = Instant::now();
@@ -218,10 +227,13 @@ impl<T: Table> Pipeline<T> {
             return Ok(false);
         }
         if self.waiting.is_empty() {
-            self.progress = self.packets.receive(&mut self.waiting, self.round_packets).unwrap_or_else(|error| {
-                self.failure = Some(error);
-                Progress::Ended
-            });
+            self.progress = self
+                .packets
+                .receive(&mut self.waiting, self.round_packets)
+                .unwrap_or_else(|error| {
+                    self.failure = Some(error);
+                    Progress::Ended
+                });
         }
         let mut judged = 0;
         while !self.is_starved()
@@ -230,12 +242,21 @@ impl<T: Table> Pipeline<T> {
             self.judge(packet);
             judged += 1;
         }
-        let placed = self.placer.submit(&mut self.open, self.packets.start_round(judged))?;
+        let placed = self
+            .placer
+            .submit(&mut self.open, self.packets.start_round(judged))?;
         if placed {
-            self.stats.seconds = self.first_packet.get_or_insert_with(Instant::now).elapsed().as_secs_f64();
+            self.stats.seconds = self
+                .first_packet
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                .as_secs_f64();
         }
 
-        if let Some(error) = self.diagnosis.so_far(self.stats.delivered + self.complete.len() as u64, self.assembler.losses().total()) {
+        if let Some(error) = self.diagnosis.so_far(
+            self.stats.delivered + self.complete.len() as u64,
+            self.assembler.losses().total(),
+        ) {
             self.failure = Some(error);
             self.end_early();
         }
@@ -245,9 +266,21 @@ impl<T: Table> Pipeline<T> {
             Progress::Ended | Progress::CutOff => self.assembler.finish(),
         }
         while let Some(outcome) = self.assembler.next_outcome() {
-            let slot = self.open[outcome.slot].take().expect("an image keeps its slot until its outcome");
-            if let Some(ImageId { sequence, source_sequence, epoch }) = outcome.complete {
-                self.complete.push_back(Image { sequence, source_sequence, epoch, slot });
+            let slot = self.open[outcome.slot]
+                .take()
+                .expect("an image keeps its slot until its outcome");
+            if let Some(ImageId {
+                sequence,
+                source_sequence,
+                epoch,
+            }) = outcome.complete
+            {
+                self.complete.push_back(Image {
+                    sequence,
+                    source_sequence,
+                    epoch,
+                    slot,
+                });
             }
         }
         Ok(judged > 0)
@@ -257,13 +290,20 @@ impl<T: Table> Pipeline<T> {
         if !self.is_live() {
             self.assembler.expire(packet.time);
         }
-        let take_slot = |sequence| Some(self.pool.take(sequence)?).map(|lease| {
-            let index = lease.index();
-            self.open[index] = Some(lease);
-            index
-        });
+        let take_slot = |sequence| {
+            Some(self.pool.take(sequence)?).map(|lease| {
+                let index = lease.index();
+                self.open[index] = Some(lease);
+                index
+            })
+        };
         let verdict = packet.fragment.and_then(|fragment| {
-            let placement = self.assembler.accept(&fragment.header, fragment.captured, packet.time, take_slot)?;
+            let placement = self.assembler.accept(
+                &fragment.header,
+                fragment.captured,
+                packet.time,
+                take_slot,
+            )?;
             self.placer.add(placement, fragment.address);
             Ok(())
         });

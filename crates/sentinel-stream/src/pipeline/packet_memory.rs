@@ -39,17 +39,32 @@ struct Lent {
 }
 
 impl PacketMemory {
-    pub fn new<T: Table>(bus: &Queue<T>, input: Box<dyn Input>, queues: usize) -> Result<Self, Error> {
+    pub fn new<T: Table>(
+        bus: &Queue<T>,
+        input: Box<dyn Input>,
+        queues: usize,
+    ) -> Result<Self, Error> {
         let tokens = |_| bus.zeroed(Memory::Pinned, queues)?.into_chunks(1);
         let tokens = (0..ROUNDS).map(tokens).collect::<Result<_, _>>()?;
-        let mut lent = Lent { regions: Vec::new(), input };
+        let mut lent = Lent {
+            regions: Vec::new(),
+            input,
+        };
         for region in lent.input.memory() {
             let start = region.addr().get();
             // SAFETY: an input keeps its memory mapped until it is dropped, which is after the
             // registration. `drop` first waits for every command that reads it.
-            lent.regions.push((start..start + region.len(), unsafe { bus.register(region) }?));
+            lent.regions.push((start..start + region.len(), unsafe {
+                bus.register(region)
+            }?));
         }
-        Ok(Self { live: lent.input.is_live(), lent: Some(lent), tokens, oldest: 0, rounds: VecDeque::new() })
+        Ok(Self {
+            live: lent.input.is_live(),
+            lent: Some(lent),
+            tokens,
+            oldest: 0,
+            rounds: VecDeque::new(),
+        })
     }
 
     fn input(&mut self) -> &mut dyn Input {
@@ -60,7 +75,11 @@ impl PacketMemory {
         self.live
     }
 
-    pub fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
+    pub fn receive(
+        &mut self,
+        packets: &mut VecDeque<Packet>,
+        limit: usize,
+    ) -> Result<Progress, Error> {
         self.input().receive(packets, limit)
     }
 
@@ -102,7 +121,10 @@ impl PacketMemory {
         assert!(self.rounds.len() < ROUNDS, "no room for a round");
         let tokens = &self.tokens[(self.oldest + self.rounds.len()) % ROUNDS];
         self.rounds.extend((packets > 0).then_some(packets));
-        Round { tokens, regions: &self.lent.as_ref().expect("only taken on drop").regions }
+        Round {
+            tokens,
+            regions: &self.lent.as_ref().expect("only taken on drop").regions,
+        }
     }
 }
 
@@ -131,14 +153,31 @@ impl<'a> Round<'a> {
     /// A handle on `bytes` of a payload of this round, for a command on `queue`.
     #[inline]
     pub fn payload(&self, queue: usize, address: usize, bytes: usize) -> In<'a, u16> {
-        let inside = |(region, _): &&(Range<usize>, _)| region.start <= address && address + bytes <= region.end;
-        let (region, registration) = self.regions.iter().find(inside).expect("a payload lies in its input's memory");
+        let inside = |(region, _): &&(Range<usize>, _)| {
+            region.start <= address && address + bytes <= region.end
+        };
+        let (region, registration) = self
+            .regions
+            .iter()
+            .find(inside)
+            .expect("a payload lies in its input's memory");
         let address = registration.address() + (address - region.start) as u64;
-        assert!(address.is_multiple_of(2), "a payload starts at an even address");
+        assert!(
+            address.is_multiple_of(2),
+            "a payload starts at an even address"
+        );
         let mut tracker = std::ptr::null();
-        self.tokens[queue].read().track(&mut |extent, _| tracker = extent.tracker);
+        self.tokens[queue]
+            .read()
+            .track(&mut |extent, _| tracker = extent.tracker);
         // SAFETY: the bytes are registered and aligned. The input leaves them alone until they are
         // released, which is once the token shows that every command with this handle has finished.
-        unsafe { In::from_extent(Extent { address, len: bytes as u32 / 2, tracker }) }
+        unsafe {
+            In::from_extent(Extent {
+                address,
+                len: bytes as u32 / 2,
+                tracker,
+            })
+        }
     }
 }

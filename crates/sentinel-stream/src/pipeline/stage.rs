@@ -13,7 +13,9 @@ pub struct Stage<T: Table>(pub(super) Box<Submit<T>>);
 impl<T: Table> Stage<T> {
     /// A stage of your own. `submit` puts the fragments in a command, whose handler calls
     /// [`Fragments::place`], and sends it to the queue.
-    pub fn new(submit: impl FnMut(&mut Queue<T>, Fragments<'_>) -> Result<Ticket> + Send + 'static) -> Self {
+    pub fn new(
+        submit: impl FnMut(&mut Queue<T>, Fragments<'_>) -> Result<Ticket> + Send + 'static,
+    ) -> Self {
         Self(Box::new(submit))
     }
 
@@ -22,7 +24,20 @@ impl<T: Table> Stage<T> {
     where
         T: Serves<Key<Assemble<'static>>>,
     {
-        Self::new(|queue, Fragments { payloads, span, image }| queue.submit(Assemble { payloads, span, image }))
+        Self::new(
+            |queue,
+             Fragments {
+                 payloads,
+                 span,
+                 image,
+             }| {
+                queue.submit(Assemble {
+                    payloads,
+                    span,
+                    image,
+                })
+            },
+        )
     }
 
     /// Places the pixels, transformed.
@@ -30,6 +45,20 @@ impl<T: Table> Stage<T> {
     where
         T: Serves<Key<Process<'static>>>,
     {
-        Self::new(move |queue, Fragments { payloads, span, image }| queue.submit(Process { transform, payloads, span, image }))
+        Self::new(
+            move |queue,
+                  Fragments {
+                      payloads,
+                      span,
+                      image,
+                  }| {
+                queue.submit(Process {
+                    transform,
+                    payloads,
+                    span,
+                    image,
+                })
+            },
+        )
     }
 }
