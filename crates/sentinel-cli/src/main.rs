@@ -1,5 +1,9 @@
 //! The `sentinel` program.
 
+mod backend;
+mod bench;
+mod doctor;
+mod hello;
 mod settings;
 mod signals;
 mod source;
@@ -18,6 +22,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Hello(hello::Args),
+    Doctor(doctor::Args),
+    Bench(bench::Args),
     Source(source::Args),
 }
 
@@ -33,6 +40,9 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     match settings::parse::<Cli>()?.command {
+        Command::Hello(args) => hello::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Source(args) => source::run(args),
     }
 }
