@@ -1,9 +1,7 @@
 use sentinel_kernel::{Atomics, Block, Command, Fault, Handler, In, List};
 
+use crate::loads::for_each_loaded;
 use crate::{Pixels, Transform, pattern};
-
-/// The loads that a lane has on their way at once.
-const DEPTH: usize = 4;
 
 /// Compares images with the transformed test pattern, and counts those that differ.
 #[derive(Command)]
@@ -31,21 +29,16 @@ impl CheckPattern<'_> {
         let pixels = self.pixels as usize;
         let (whole, rest) = image.split_at(pixels / Pixels::LEN);
 
-        let (mut differs, mut indices) = (false, lanes.indices(whole.len()));
-        'image: loop {
-            let mut loads = [None; DEPTH];
-            for load in &mut loads {
-                *load = indices
-                    .next()
-                    .map(|index| (index * Pixels::LEN, whole[index]));
-            }
-            for load in loads {
-                let Some((first, found)) = load else {
-                    break 'image;
-                };
-                differs |= found != Pixels::from_fn(|i| expected(first + i));
-            }
-        }
+        let mut differs = false;
+        for_each_loaded(
+            lanes,
+            whole.len(),
+            |element| whole.get(element),
+            |element, found| {
+                let wanted = Pixels::from_fn(|i| expected(element * Pixels::LEN + i));
+                differs |= found.is_none_or(|found| found.differs(wanted));
+            },
+        );
         let (first, rest): (_, &[u16]) = (whole.len() * Pixels::LEN, bytemuck::cast_slice(rest));
         differs
             || lanes

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod loads;
 pub mod pattern;
 mod pixels;
 mod place;

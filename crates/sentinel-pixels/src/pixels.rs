@@ -11,11 +11,19 @@ impl Pixels {
     /// The number of pixels.
     pub const LEN: usize = 8;
 
+    pub(crate) const ZERO: Self = Self([0; 4]);
+
     /// The pixels `pixel(0)` to `pixel(7)`.
     #[inline(always)]
     pub fn from_fn(mut pixel: impl FnMut(usize) -> u16) -> Self {
         let mut pair = |first| u32::from(pixel(first)) | u32::from(pixel(first + 1)) << 16;
         Self([pair(0), pair(2), pair(4), pair(6)])
+    }
+
+    /// The same as `!=`, which a GPU would do byte by byte.
+    #[inline(always)]
+    pub(crate) fn differs(self, other: Self) -> bool {
+        (0..4).fold(0, |bits, i| bits | self.0[i] ^ other.0[i]) != 0
     }
 
     /// Pixel `index`, which is below [`LEN`](Self::LEN).

@@ -3,14 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, List};
 
+use crate::loads::for_each_loaded;
 use crate::{Pixels, Transform};
 
 /// The most fragments in one command.
 pub const MAX_FRAGMENTS: usize = 32;
-
-/// The loads that a lane has on their way at once. Each crosses PCIe, which takes over a
-/// microsecond, so this sets a block's bandwidth.
-const DEPTH: usize = 4;
 
 /// The payloads of consecutive fragments of one image. An empty one stands for a fragment that
 /// another command places.
@@ -57,47 +54,43 @@ impl Fragments<'_> {
             payload.get(skip as usize..).unwrap_or_default()
         };
 
-        let mut places = image
-            .share(lanes)
-            .into_iter()
-            .map(|(i, place)| (origin + i * Pixels::LEN, place));
-        loop {
-            let mut loads = [const { None }; DEPTH];
-            for load in &mut loads {
-                *load = places
-                    .next()
-                    .map(|(first, place)| (first, place, whole(from(first))));
+        let first_of = |element: usize| origin + element * Pixels::LEN;
+        let aligned = |element: usize| -> Option<&Pixels> {
+            bytemuck::try_cast_ref(from(first_of(element)).first_chunk::<{ Pixels::LEN }>()?).ok()
+        };
+
+        let (len, mut share) = (image.len(), image.share(lanes));
+        let (mut places, mut any_left) = (share.iter_mut(), false);
+        for_each_loaded(lanes, len, aligned, |element, new| {
+            match (places.next(), new) {
+                (Some((_, place)), Some(new)) => {
+                    *place = Pixels::from_fn(|i| map(first_of(element) + i, new.get(i)))
+                }
+                _ => any_left = true,
             }
-            for load in loads {
-                match load {
-                    None => return,
-                    Some((first, place, Some(new))) => {
-                        *place = Pixels::from_fn(|i| map(first + i, new.get(i)))
-                    }
-                    // At the edge of a payload, or between two.
-                    Some((first, place, None)) => {
-                        let pixels: &mut [u16; Pixels::LEN] = bytemuck::cast_mut(place);
-                        for (index, pixel) in (first..).zip(pixels) {
-                            if let Some(&new) = from(index).first() {
-                                *pixel = map(index, new);
-                            }
-                        }
-                    }
+        });
+        if !any_left {
+            return;
+        }
+
+        // Payloads that are not aligned, and the edges of those whose size is not.
+        for (element, place) in share
+            .into_iter()
+            .filter(|&(element, _)| aligned(element).is_none())
+        {
+            let first = first_of(element);
+            if let Some(new) = from(first).first_chunk::<{ Pixels::LEN }>() {
+                *place = Pixels::from_fn(|i| map(first + i, new[i]));
+                continue;
+            }
+            for (index, pixel) in (first..).zip(bytemuck::cast_mut::<_, [u16; Pixels::LEN]>(place))
+            {
+                if let Some(&new) = from(index).first() {
+                    *pixel = map(index, new);
                 }
             }
         }
     }
-}
-
-/// The first eight of `pixels` if there are that many, in one load if they are aligned.
-#[inline(always)]
-fn whole(pixels: &[u16]) -> Option<Pixels> {
-    let pixels = pixels.first_chunk::<{ Pixels::LEN }>()?;
-    Some(
-        bytemuck::try_cast_ref(pixels)
-            .copied()
-            .unwrap_or_else(|_| Pixels::from_fn(|i| pixels[i])),
-    )
 }
 
 /// Places fragments unchanged.
