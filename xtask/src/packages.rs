@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{steps, tools};
 
@@ -72,7 +72,7 @@ impl<'a> Outside<'a> {
     fn git(&self) -> Result<()> {
         let _in_project = self.starter("git", &self.git_source())?;
         let run = cmd!(self.sh, "cargo run --no-default-features");
-        Ok(run.env("SENTINEL_RUST_SRC", "/nowhere").run()?)
+        check_starter(run.env("SENTINEL_RUST_SRC", "/nowhere"))
     }
 
     fn vendored(&self) -> Result<()> {
@@ -120,11 +120,11 @@ impl<'a> Outside<'a> {
         self.run_with_ptx(&[])
     }
 
-    /// Runs the current project on the CPU backend, in a build that also holds its PTX.
+    /// Runs the current project in a build that holds its PTX.
     fn run_with_ptx(&self, flags: &[&str]) -> Result<()> {
         let sh = self.sh;
-        let run = cmd!(sh, "cargo run {flags...} -- cpu");
-        run.env("SENTINEL_PTX_OUT", sh.current_dir()).run()?;
+        let run = cmd!(sh, "cargo run {flags...}");
+        check_starter(run.env("SENTINEL_PTX_OUT", sh.current_dir()))?;
         ensure!(
             sh.read_file("starter.ptx")?.contains(".entry"),
             "the PTX has no kernel"
@@ -152,4 +152,15 @@ impl<'a> Outside<'a> {
     fn git_source(&self) -> String {
         format!("git = {:?}", self.url())
     }
+}
+
+fn check_starter(run: Cmd) -> Result<()> {
+    eprintln!("$ {run}");
+    let output = run.read()?;
+    println!("{output}");
+    ensure!(
+        output.ends_with("[0.0, 0.25, 0.5, 1.0]"),
+        "the starter's result is wrong"
+    );
+    Ok(())
 }

@@ -1,0 +1,5 @@
+//! Compiles the library's handlers for the GPU.
+
+fn main() {
+    sentinel_build::build();
+}
