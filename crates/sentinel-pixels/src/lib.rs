@@ -8,17 +8,19 @@
 
 mod check;
 mod loads;
+mod paint;
 pub mod pattern;
 mod pixels;
 mod place;
 mod transform;
 
 pub use check::CheckPattern;
+pub use paint::PaintPattern;
 pub use pixels::Pixels;
 pub use place::{Assemble, Fragments, MAX_FRAGMENTS, Payloads, Process, Span};
 pub use transform::{Transform, to_float, to_pixel};
 
 sentinel_kernel::table!(
     /// The handlers of this crate.
-    pub PixelOps { Assemble, Process, CheckPattern }
+    pub PixelOps { Assemble, Process, CheckPattern, PaintPattern }
 );

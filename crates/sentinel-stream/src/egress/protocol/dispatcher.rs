@@ -118,6 +118,10 @@ impl<L: Link> Dispatcher<L> {
         self.stage != Stage::Streaming && self.queue.is_empty() && self.sessions.is_empty()
     }
 
+    pub fn is_sending(&self) -> bool {
+        self.sessions.iter().any(Session::is_sending)
+    }
+
     pub fn stats(&self) -> ProducerStats {
         let receivers = self
             .sessions

@@ -132,8 +132,12 @@ impl<L: Link> Intake<L> {
         }
     }
 
-    pub fn was_accepted(&self) -> bool {
+    fn was_accepted(&self) -> bool {
         self.channel.epoch != 0
+    }
+
+    pub fn is_receiving(&self) -> bool {
+        !self.receiving.is_empty()
     }
 
     /// Asks the producer to end this session early. Returns false if there is no way to ask.

@@ -118,6 +118,10 @@ impl<L: Link> Session<L> {
         self.phase == Phase::Closed
     }
 
+    pub fn is_sending(&self) -> bool {
+        self.in_flight > 0
+    }
+
     pub fn delivered(&self) -> u64 {
         self.delivered
     }

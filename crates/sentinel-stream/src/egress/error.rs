@@ -1,0 +1,47 @@
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::Fault;
+
+/// Why a producer or a receiver could not start, or had to stop.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Ucx(#[from] sentinel_ucx::Error),
+    #[error(
+        "cannot listen on {address} ({cause}): the port must be free, and the address must be of \
+         this host"
+    )]
+    Listen {
+        address: SocketAddr,
+        cause: sentinel_ucx::Error,
+    },
+    #[error("cannot connect to {address}: {fault}")]
+    Connect { address: SocketAddr, fault: Fault },
+    #[error("lost the producer: {0}")]
+    ProducerLost(Fault),
+    #[error("stopped because a receiver was lost: {0}")]
+    ReceiverLost(Fault),
+    #[error(transparent)]
+    Bus(#[from] sentinel_host::Error),
+    #[error(transparent)]
+    Stream(#[from] crate::Error),
+}
+
+/// Fails with `message` unless `rule` holds.
+pub(super) fn require(rule: bool, message: impl FnOnce() -> String) -> Result<(), Error> {
+    rule.then_some(()).ok_or_else(|| Error::Usage(message()))
+}
+
+pub(super) fn check_timeout(timeout: Duration) -> Result<(), Error> {
+    const LIMITS: RangeInclusive<Duration> =
+        Duration::from_millis(100)..=Duration::from_secs(86_400);
+    require(LIMITS.contains(&timeout), || {
+        format!("a timeout of {timeout:?} is outside the limits of {LIMITS:?}")
+    })
+}

@@ -1,0 +1,54 @@
+//! Resting a thread that polls.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Spins just after work, then shares the core, then sleeps between polls.
+pub(super) struct Pace {
+    last_work: Instant,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self {
+            last_work: Instant::now(),
+        }
+    }
+
+    /// Call after each poll. Unparking the thread ends a sleep.
+    pub fn rest(&mut self, worked: bool, now: Instant) {
+        if worked {
+            self.last_work = now;
+            return;
+        }
+        match now.saturating_duration_since(self.last_work).as_micros() {
+            0..20 => std::hint::spin_loop(),
+            20..1000 => thread::yield_now(),
+            1000..1_000_000 => thread::park_timeout(Duration::from_micros(100)),
+            _ => thread::park_timeout(Duration::from_millis(1)),
+        }
+    }
+
+    /// Rests without sleeping, for a transfer that moves only while it is polled.
+    pub fn stay_awake(&mut self, now: Instant) {
+        self.last_work = self.last_work.max(now - Duration::from_micros(20));
+    }
+}
+
+/// Polls `attempt` until it gives a value or `timeout` has passed.
+pub(super) fn poll_for<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    attempt().or_else(|| {
+        let mut pace = Pace::new();
+        let start = pace.last_work;
+        loop {
+            let now = Instant::now();
+            if now - start >= timeout {
+                return None;
+            }
+            pace.rest(false, now);
+            if let Some(value) = attempt() {
+                return Some(value);
+            }
+        }
+    })
+}

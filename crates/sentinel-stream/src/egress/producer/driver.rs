@@ -1,0 +1,136 @@
+//! The producer's thread: it waits for GPU work, and steps the dispatcher.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use crate::egress::pace::Pace;
+use crate::egress::protocol::Dispatcher;
+use crate::egress::slot::{Busy, Connection};
+use crate::egress::{Fault, Notice, Overflow, Peer, ProducerStats};
+
+pub(super) enum Order {
+    Connect(sentinel_ucx::Result<Connection>),
+    Send(u64, Busy),
+    Finish,
+    /// Stop waiting for credit, and soon for GPU work.
+    Hurry,
+    Abandon,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub stats: Mutex<ProducerStats>,
+    pub failure: OnceLock<Fault>,
+}
+
+pub(super) struct Driver {
+    dispatcher: Dispatcher<Connection>,
+    orders: Receiver<Order>,
+    closer: Sender<Connection>,
+    shared: Arc<Shared>,
+    timeout: Duration,
+    /// Images whose GPU work is not known to be done.
+    busy: VecDeque<(u64, Busy)>,
+    finishing: bool,
+    /// When GPU work that is still not done counts as failed.
+    give_up: Option<Instant>,
+}
+
+impl Driver {
+    pub fn new(
+        dispatcher: Dispatcher<Connection>,
+        orders: Receiver<Order>,
+        closer: Sender<Connection>,
+        shared: Arc<Shared>,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            dispatcher,
+            orders,
+            closer,
+            shared,
+            timeout,
+            busy: VecDeque::new(),
+            finishing: false,
+            give_up: None,
+        }
+    }
+
+    pub fn run(mut self, mut log: impl FnMut(Notice)) {
+        let (mut pace, mut published) = (Pace::new(), ProducerStats::default());
+        while !self.dispatcher.is_done() {
+            let now = Instant::now();
+            let mut worked = false;
+            // Bounded, so that a fast source cannot keep the thread from its receivers.
+            for _ in 0..256 {
+                let Ok(order) = self.orders.try_recv() else {
+                    break;
+                };
+                self.obey(order, now);
+                worked = true;
+            }
+            worked |= self.collect(now);
+            worked |= self.dispatcher.step(now);
+
+            if let Some(fault) = &self.dispatcher.failure {
+                self.shared.failure.get_or_init(|| fault.clone());
+            }
+            let stats = self.dispatcher.stats();
+            if stats != published {
+                published = stats;
+                *self.shared.stats.lock().unwrap() = stats;
+            }
+            self.dispatcher.notices.drain(..).for_each(&mut log);
+            for connection in self.dispatcher.closed.drain(..) {
+                drop(self.closer.send(connection));
+            }
+            if self.dispatcher.is_sending() {
+                pace.stay_awake(now);
+            }
+            pace.rest(worked, now);
+        }
+    }
+
+    fn obey(&mut self, order: Order, now: Instant) {
+        match order {
+            Order::Connect(Ok(connection)) => self.dispatcher.connect(connection, now),
+            Order::Connect(Err(error)) => {
+                self.dispatcher.notices.push(Notice::Lost {
+                    peer: Peer(None),
+                    fault: error.into(),
+                    unknown: 0,
+                });
+            }
+            Order::Send(sequence, image) => self.busy.push_back((sequence, image)),
+            Order::Finish => self.finishing = true,
+            Order::Hurry => {
+                self.dispatcher.overflow = Overflow::Drop;
+                self.give_up = Some(now + self.timeout);
+            }
+            Order::Abandon => self.dispatcher.abandon(),
+        }
+    }
+
+    /// Passes on the images whose GPU work is over, in order. Returns whether there were any.
+    fn collect(&mut self, now: Instant) -> bool {
+        let waiting = self.busy.len();
+        while let Some((sequence, image)) = self.busy.front_mut() {
+            match image.settle() {
+                Some((slot, succeeded)) => {
+                    self.dispatcher.push(*sequence, succeeded.then_some(slot))
+                }
+                None if self.give_up.is_some_and(|then| now >= then) => {
+                    self.dispatcher.push(*sequence, None)
+                }
+                None => break,
+            }
+            self.busy.pop_front();
+        }
+        if self.finishing && self.busy.is_empty() {
+            self.dispatcher.finish();
+        }
+        self.busy.len() < waiting
+    }
+}

@@ -1,0 +1,179 @@
+//! The receiving end.
+
+mod driver;
+mod image;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, TryRecvError};
+use std::task::Poll;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use sentinel_host::{Memory, Queue, Table};
+use serde::Serialize;
+
+use self::driver::{Driver, Shared};
+use super::error::{check_timeout, require};
+use super::{DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_SLOTS, Notice, Version, pace, threads};
+use crate::Geometry;
+use crate::slots::SlotPool;
+
+pub use image::Image;
+
+/// How a [`Receiver`] behaves.
+#[derive(Clone, Debug)]
+pub struct ReceiverConfig {
+    /// The producer's address.
+    pub address: SocketAddr,
+    /// The size of the images.
+    pub geometry: Geometry,
+    /// How many images it can hold, which is the producer's credit.
+    pub slots: usize,
+    /// Where the slots are.
+    pub memory: Memory,
+    /// The protocol to ask for.
+    pub version: Version,
+    /// The length that the stream must have. Protocol 1.0 needs it.
+    pub images: Option<u64>,
+    /// How long to keep trying to reach the producer.
+    pub patience: Duration,
+    /// Whether to connect again after losing the producer.
+    pub reconnect: bool,
+    /// How long the producer may be silent. In protocol 1.1, the producer's setting takes over.
+    pub timeout: Duration,
+    /// The core for the thread that drives UCX.
+    pub core: Option<usize>,
+}
+
+impl Default for ReceiverConfig {
+    fn default() -> Self {
+        Self {
+            address: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            geometry: Geometry::STANDARD,
+            slots: 1024,
+            memory: Memory::Device,
+            version: Version::default(),
+            images: None,
+            patience: Duration::from_secs(30),
+            reconnect: false,
+            timeout: DEFAULT_TIMEOUT,
+            core: None,
+        }
+    }
+}
+
+/// A receiver's counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct ReceiverStats {
+    /// Images delivered.
+    pub images: u64,
+    /// The messages that they came in.
+    pub messages: u64,
+    /// Sequence numbers, from 0 on, that did not come here: lost at the source, dropped, or sent
+    /// to another receiver.
+    pub gaps: u64,
+    /// Sessions that the producer accepted.
+    pub connections: u64,
+    /// From the start of the first transfer to the end of the last.
+    pub seconds: f64,
+}
+
+/// Takes images from a producer, in order, into slots of its own.
+///
+/// As an iterator, it blocks for each image and ends with the stream or after an error. Dropping
+/// it [leaves](Self::leave) the stream; images may outlive it.
+pub struct Receiver {
+    images: mpsc::Receiver<Result<Image, Error>>,
+    shared: Arc<Shared>,
+    driver: Option<JoinHandle<()>>,
+}
+
+impl Receiver {
+    /// Allocates the slots on `bus`, and connects in the background: a failure shows in place of
+    /// the first image. `log` hears of each connection's fate, on the receiver's thread.
+    pub fn connect<T: Table>(
+        bus: &Queue<T>,
+        config: ReceiverConfig,
+        log: impl FnMut(Notice) + Send + 'static,
+    ) -> Result<Self, Error> {
+        check_timeout(config.timeout)?;
+        require((1..=MAX_SLOTS).contains(&config.slots), || {
+            format!(
+                "a receiver has 1 to {MAX_SLOTS} slots, not {}",
+                config.slots
+            )
+        })?;
+        require(config.images != Some(0), || {
+            "a stream of known length has at least one image".into()
+        })?;
+        if config.version == Version::V1_0 {
+            require(config.images.is_some(), || {
+                "protocol 1.0 needs the image count".into()
+            })?;
+            let size = |geometry: Geometry| (geometry.width(), geometry.height());
+            require(size(config.geometry) == size(Geometry::STANDARD), || {
+                "protocol 1.0 carries only images of 256 x 256".into()
+            })?;
+        }
+        let pool = SlotPool::new(
+            bus,
+            config.memory,
+            config.slots,
+            config.geometry.image_bytes(),
+        )?;
+        let (deliveries, images) = mpsc::channel();
+        let (shared, driver) =
+            threads::spawn("receiver", config.core, pool.region().gpu, move || {
+                let shared = Arc::<Shared>::default();
+                let driver = Driver::new(pool, config, deliveries, shared.clone())?;
+                Ok((shared, || driver.run(log)))
+            })?;
+        Ok(Self {
+            images,
+            shared,
+            driver: Some(driver),
+        })
+    }
+
+    /// Waits up to `timeout` for the next image. `Ready(None)` is the end of the stream.
+    pub fn poll(&mut self, timeout: Duration) -> Result<Poll<Option<Image>>, Error> {
+        // Polling spares the driver a system call for each image that would wake this thread.
+        let next = pace::poll_for(timeout, || match self.images.try_recv() {
+            Err(TryRecvError::Empty) => None,
+            next => Some(next.ok()),
+        });
+        next.map_or(Ok(Poll::Pending), |next| next.transpose().map(Poll::Ready))
+    }
+
+    /// Asks the producer to send no more. Images on their way still arrive, and then the stream
+    /// ends. Protocol 1.0 has no way to ask, so there it hangs up.
+    pub fn leave(&self) {
+        self.shared.leaving.store(true, Ordering::Relaxed);
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> ReceiverStats {
+        *self.shared.stats.lock().unwrap()
+    }
+}
+
+impl Iterator for Receiver {
+    type Item = Result<Image, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self.poll(Duration::MAX) {
+            Ok(Poll::Ready(image)) => image.map(Ok),
+            Ok(Poll::Pending) => unreachable!("the wait has no end"),
+            Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.leave();
+        self.driver.take().into_iter().for_each(threads::join);
+    }
+}
