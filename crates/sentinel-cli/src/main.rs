@@ -3,6 +3,7 @@
 mod backend;
 mod bench;
 mod doctor;
+mod egress;
 mod hello;
 mod settings;
 mod signals;
@@ -26,9 +27,18 @@ enum Command {
     Doctor(doctor::Args),
     Bench(bench::Args),
     Source(source::Args),
+    Send(egress::send::Args),
+    Receive(egress::receive::Args),
+    #[command(hide = true)]
+    BenchPeer(bench::link::PeerArgs),
 }
 
 fn main() -> ExitCode {
+    // SAFETY: this is the only thread so far.
+    #[allow(unsafe_code)]
+    unsafe {
+        egress::redirect_ucx_log();
+    }
     run().map_or_else(
         |error| {
             eprintln!("error: {error:#}");
@@ -44,5 +54,8 @@ fn run() -> anyhow::Result<()> {
         Command::Doctor(args) => doctor::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Source(args) => source::run(args),
+        Command::Send(args) => egress::send::run(args),
+        Command::Receive(args) => egress::receive::run(args),
+        Command::BenchPeer(args) => bench::link::run_peer(args),
     }
 }

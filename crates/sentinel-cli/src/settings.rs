@@ -127,13 +127,18 @@ fn as_text(value: &Value) -> Option<String> {
 
 /// Parses `HOST:PORT`, or `HOST` with the stream's default port.
 pub fn udp_address(text: &str) -> Result<SocketAddr> {
+    socket_address(text, DEFAULT_PORT)
+}
+
+/// Parses `HOST:PORT`, or `HOST` with `default_port`.
+pub fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr> {
     if text.parse::<u64>().is_ok() {
         bail!("give an address too, as in 127.0.0.1:{text}");
     }
     let mut found = match text.parse::<IpAddr>() {
-        Ok(ip) => return Ok((ip, DEFAULT_PORT).into()),
+        Ok(ip) => return Ok((ip, default_port).into()),
         Err(_) if text.contains(':') => text.to_socket_addrs()?,
-        Err(_) => (text, DEFAULT_PORT).to_socket_addrs()?,
+        Err(_) => (text, default_port).to_socket_addrs()?,
     };
     found.next().context("the name has no address")
 }

@@ -1,5 +1,7 @@
 //! `sentinel bench`.
 
+mod end_to_end;
+pub mod link;
 mod table;
 
 use anyhow::{Context, Result};
@@ -10,7 +12,7 @@ use serde_json::{Map, Value};
 use crate::backend::BackendArgs;
 
 /// Every group, in the order that they run.
-const GROUPS: &[&[Group]] = &[sentinel_bench::GROUPS];
+const GROUPS: &[&[Group]] = &[sentinel_bench::GROUPS, link::GROUPS, end_to_end::GROUPS];
 
 fn groups() -> impl Iterator<Item = &'static Group> {
     GROUPS.iter().copied().flatten()

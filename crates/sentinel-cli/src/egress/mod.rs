@@ -1,0 +1,129 @@
+//! The commands at the two ends of a UCX link.
+
+pub mod receive;
+pub mod send;
+pub mod sink;
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use sentinel_host::{Backend, Config, Memory, Residency};
+use sentinel_stream::Geometry;
+use sentinel_stream::egress::{DEFAULT_PORT, Notice};
+use sentinel_stream::pipeline::bus_config;
+use serde::Serialize;
+
+use crate::backend::BackendArgs;
+use crate::settings::socket_address;
+
+/// The longest that a command goes without looking for Ctrl-C.
+const POLL: Duration = Duration::from_millis(20);
+
+/// Keeps UCX's log out of standard output, where it would spoil a summary.
+///
+/// # Safety
+/// No other thread may exist yet.
+#[allow(unsafe_code)]
+pub unsafe fn redirect_ucx_log() {
+    // UCX reads this as it loads, and has no call to change it.
+    if std::env::var_os("UCX_LOG_FILE").is_none() {
+        // SAFETY: the caller's promise.
+        unsafe { std::env::set_var("UCX_LOG_FILE", "stderr") };
+    }
+}
+
+/// The slots of one end.
+#[derive(clap::Args, Clone, Copy)]
+#[command(about = None, long_about = None)]
+struct SlotArgs {
+    /// How many images this end can hold [default: as many as fill 128 MiB, from 4 to 1024]
+    #[arg(long, value_name = "N")]
+    slots: Option<usize>,
+    /// Where they are
+    #[arg(long, value_enum, default_value_t = MemoryArg::Device)]
+    memory: MemoryArg,
+    /// Pixels in a row [default: 256]
+    #[arg(long)]
+    width: Option<usize>,
+    /// Rows in an image [default: 256]
+    #[arg(long)]
+    height: Option<usize>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum MemoryArg {
+    Pinned,
+    Device,
+}
+
+impl From<MemoryArg> for Memory {
+    fn from(memory: MemoryArg) -> Self {
+        match memory {
+            MemoryArg::Pinned => Self::Pinned,
+            MemoryArg::Device => Self::Device,
+        }
+    }
+}
+
+impl SlotArgs {
+    fn geometry(&self) -> Result<Geometry> {
+        let standard = Geometry::STANDARD;
+        let width = self.width.unwrap_or(standard.width());
+        let height = self.height.unwrap_or(standard.height());
+        Ok(Geometry::new(
+            width,
+            height,
+            standard.fragment_bytes(),
+            None,
+        )?)
+    }
+
+    fn count(&self, geometry: Geometry) -> usize {
+        self.slots
+            .unwrap_or(((128 << 20) / geometry.image_bytes()).clamp(4, 1024))
+    }
+}
+
+/// Settings for a bus whose GPU the other end may be using too.
+///
+/// Processes take turns on a GPU, and a kernel that waits for work wastes its turn. This one
+/// leaves as soon as it has none, like an ordinary launch, and is wide enough to be brief.
+fn shared_gpu(backend: BackendArgs) -> Result<Config> {
+    let (
+        Config {
+            backend, device, ..
+        },
+        info,
+    ) = backend.choose()?;
+    let mut config = Config {
+        device,
+        ..bus_config(backend)
+    };
+    if let (Backend::Cuda, Residency::Bounded { idle, .. }) = (backend, &mut config.residency) {
+        *idle = Duration::ZERO;
+        config.blocks = info.max_blocks.min(15);
+    }
+    Ok(config)
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    socket_address(text, DEFAULT_PORT)
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn log(notice: Notice) {
+    eprintln!("{notice}");
+}
+
+fn print(summary: &(impl Serialize + Display), json: bool) -> Result<()> {
+    match json {
+        true => println!("{}", serde_json::to_string_pretty(summary)?),
+        false => println!("{summary}"),
+    }
+    Ok(())
+}
