@@ -14,7 +14,7 @@ use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
 
 use crate::queue::WhenFull;
 use crate::shared::Shared;
-use crate::{Queue, Result, Ticket};
+use crate::{MAX_LEN, Queue, Result, Ticket};
 
 #[track_caller]
 #[inline(always)]
@@ -23,11 +23,10 @@ fn extent<T>(address: u64, len: usize) -> Extent {
         address != 0 && address.is_multiple_of(align_of::<T>() as u64),
         "the address is null or not aligned for its elements"
     );
+    assert!(len <= MAX_LEN, "a handle has at most {MAX_LEN} elements");
     Extent {
         address,
-        len: len
-            .try_into()
-            .expect("a handle has fewer than 2^32 elements"),
+        len: len as u32,
         tracker: ptr::null(),
     }
 }
@@ -41,7 +40,7 @@ fn extent<T>(address: u64, len: usize) -> Extent {
 ///
 /// # Panics
 ///
-/// If the address is null or misaligned, or `len` is 2³² or more.
+/// If the address is null or misaligned, or `len` is above [`MAX_LEN`].
 #[track_caller]
 #[inline(always)]
 pub unsafe fn read<'a, T: Pod>(address: u64, len: usize) -> In<'a, T> {

@@ -59,6 +59,6 @@ pub use queue::{Queue, Wave};
 pub use reply::{MAX_REPLIES, Reply};
 pub use scheduling::Scheduling;
 pub use sentinel_kernel::wire::{MAX_LANES, MAX_QUEUES};
-pub use sentinel_kernel::{Nop, Pod, Table};
+pub use sentinel_kernel::{MAX_LEN, Nop, Pod, Table};
 #[cfg(feature = "cuda")]
 pub use stream::{CudaStream, Loan};

@@ -33,10 +33,10 @@ pub struct Monitor(pub(crate) Arc<Shared>);
 impl Monitor {
     /// The bus's counters.
     pub fn stats(&self) -> Stats {
-        let [_, _, nanoseconds, last_batch] = self.0.channel(0).status.progress.latest.acquire();
+        let last_batch = self.0.channel(0).status.last_batch.load();
         let mut stats = Stats {
-            last_dispatch: Duration::from_nanos(nanoseconds.into()),
-            last_batch,
+            last_dispatch: Duration::from_nanos(last_batch >> 16),
+            last_batch: last_batch as u32 & 0xffff,
             launches: self.0.handshake.launched(),
             uptime: self.0.opened.elapsed(),
             ..Stats::default()

@@ -174,12 +174,6 @@ impl Shared {
                 patience_ns: nanoseconds(patience),
                 backoff_first_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.first)),
                 backoff_last_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.last)),
-                tune: [
-                    tune("POLLS", 8),
-                    tune("AHEAD", 8),
-                    tune("T2", 0),
-                    tune("T3", 0),
-                ],
             };
             self.write_to_device(state_copy, state)?;
             self.write_to_device(context + offset_of!(Context, settings) as u64, &settings)?;
@@ -303,6 +297,7 @@ impl Shared {
                 context: Link::new(self.context),
                 number,
                 queues,
+                renews: (self.signals.ended.load() + 1 < number).into(),
                 goal_queue: queue as u64,
                 goal: position,
             })

@@ -84,7 +84,7 @@ impl<T: Table> Queue<T> {
         if channel.completed() >= ticket.end {
             return Ok(());
         }
-        let completed = ptr::from_ref(channel.status.progress.latest.low()) as u64;
+        let completed = ptr::from_ref(&channel.status.progress.completed) as u64;
         // SAFETY: the stream is borrowed. The word is freed only when no launch is running and all
         // commands have finished, by a call that waits for the device.
         let hold = || unsafe { gpu.hold_stream(stream, completed, ticket.end) };

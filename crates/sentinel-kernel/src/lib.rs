@@ -51,8 +51,8 @@ pub mod wire;
 pub use atomic::{Atomic, AtomicInteger, AtomicNumber};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use command::{
-    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_REPLY_BYTES, Nop,
-    Owned, Share,
+    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_LEN,
+    MAX_REPLY_BYTES, Nop, Owned, Share,
 };
 pub use fault::Fault;
 pub use scope::{Block, Grid, Lanes, NoState, Scope, Team, Thread, Warp, width};

@@ -115,6 +115,7 @@ macro_rules! kernel_entry {
                 context: u64,
                 number: u64,
                 queues: u64,
+                renews: u64,
                 goal_queue: u64,
                 goal: u64,
             ) {
@@ -125,6 +126,7 @@ macro_rules! kernel_entry {
                         context,
                         number,
                         queues,
+                        renews,
                         goal_queue,
                         goal,
                     });

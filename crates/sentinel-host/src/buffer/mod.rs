@@ -18,7 +18,7 @@ pub use slice::{Slice, SliceMut};
 pub(crate) use tracker::Tracker;
 
 use crate::shared::Shared;
-use crate::{DeviceInfo, Error, Queue, Result};
+use crate::{DeviceInfo, Error, MAX_LEN, Queue, Result};
 
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,7 +84,7 @@ impl Drop for Allocation {
     }
 }
 
-/// Up to 2³² − 1 elements, aligned to 256 bytes, that belong to one bus.
+/// Up to [`MAX_LEN`] elements, aligned to 256 bytes, that belong to one bus.
 ///
 /// A buffer remembers its last use on each queue. The host's reads and writes wait for that, up to
 /// [`Config::timeout`](crate::Config::timeout), and fail if a command up to there has failed. It can
@@ -106,7 +106,7 @@ impl<T: Pod, M> Buffer<T, M> {
         };
         let bytes = len
             .checked_mul(size_of::<T>())
-            .filter(|&bytes| len <= u32::MAX as usize && bytes < 1 << 48);
+            .filter(|&bytes| len <= MAX_LEN && bytes < 1 << 48);
         let bytes = bytes.ok_or_else(|| {
             Error::Invalid(format!(
                 "a buffer of {len} elements is too long: use wider elements, or several buffers"

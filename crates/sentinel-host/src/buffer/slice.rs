@@ -10,7 +10,7 @@ use sentinel_kernel::internal::Extent;
 use sentinel_kernel::{AtomicNumber, Atomics, In, InOut};
 
 use super::{Allocation, Anywhere, Memory, Pinned};
-use crate::{Error, Result};
+use crate::{Error, MAX_LEN, Result};
 
 /// A shared borrow of part of a [`Buffer`](super::Buffer).
 ///
@@ -111,13 +111,13 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
             .checked_div(size_of::<U>())
             .filter(|&len| {
                 len * size_of::<U>() == self.len * size_of::<T>()
-                    && len <= u32::MAX as usize
+                    && len <= MAX_LEN
                     && self.address.is_multiple_of(align_of::<U>() as u64)
             });
         let name = std::any::type_name::<U>();
         let len = len.ok_or_else(|| {
             Error::Invalid(format!(
-                "the slice is not a whole, aligned number of `{name}`, below 2^32"
+                "the slice is not a whole, aligned number of `{name}`, up to {MAX_LEN}"
             ))
         })?;
         Ok(Slice {

@@ -33,6 +33,8 @@ pub struct Producer {
     head: u64,
     /// The head may move up to here with no further checks.
     limit: u64,
+    /// The blocks of the bus.
+    pub blocks: u32,
     ahead: u64,
     demote: bool,
     /// Part of `shared`.
@@ -69,7 +71,8 @@ impl Producer {
             ring: channel.ring,
             head: channel.head(),
             limit: 0,
-            ahead: crate::shared::tune("PREFETCH", 16),
+            blocks: shared.config.blocks,
+            ahead: crate::shared::tune("PREFETCH", 32),
             demote: crate::shared::tune("DEMOTE", 1) != 0,
             channel: channel.into(),
             shared,

@@ -33,7 +33,7 @@ impl Producer {
                 "the table's handler has another reply type"
             )
         };
-        let control = T::HANDLER.control.with(flags);
+        let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
         command.track(&mut |extent, writes| self.will_use(extent, writes));
         self.reserve(control, when_full)?;
         command.track(&mut |extent, writes| self.stamp(extent, writes, control.packets()));
@@ -61,7 +61,10 @@ impl Producer {
         when_full: WhenFull,
     ) -> Result<Ticket> {
         let (control, skipped) = match self.shared.handlers.get(opcode as usize) {
-            Some(Some(handler)) => (handler.control, handler.prefix_words),
+            Some(Some(handler)) => (
+                handler.control.for_blocks(self.blocks),
+                handler.prefix_words,
+            ),
             _ if opcode < GATE => (Control::new(Kind::Thread, opcode, 1), 0),
             _ => {
                 return Err(Error::Invalid(format!(

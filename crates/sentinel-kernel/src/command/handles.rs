@@ -8,12 +8,16 @@ use bytemuck::Pod;
 use super::{Argument, Decoder, Encoder, Share};
 use crate::{Atomic, AtomicNumber, Scope};
 
+/// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
+/// past the end.
+pub const MAX_LEN: usize = 4_000_000_000;
+
 /// A run of elements, with no claim on them.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
     /// The device address of the first.
     pub address: u64,
-    /// Their number.
+    /// Their number, at most [`MAX_LEN`].
     pub len: u32,
     /// The host's record of who uses them, or null if it keeps none.
     ///
@@ -71,6 +75,8 @@ macro_rules! handle {
             unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
                 // SAFETY: plain numbers, in the order of `encode`.
                 let (address, len) = unsafe { (u64::decode(decoder), u32::decode(decoder)) };
+                // SAFETY: no handle is made at null. Saying so saves a test in each loop over one.
+                unsafe { core::hint::assert_unchecked(address != 0) };
                 Self(Extent { address, len, tracker: core::ptr::null() }, PhantomData)
             }
         }

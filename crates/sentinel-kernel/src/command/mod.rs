@@ -13,7 +13,7 @@ use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
 pub use codec::{Argument, Decoder, Encoder};
-pub use handles::{Atomics, Extent, In, InOut};
+pub use handles::{Atomics, Extent, In, InOut, MAX_LEN};
 pub use list::List;
 pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
 pub use share::{Owned, Share};

@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Argument, Encoder};
 use crate::wire::{Link, PACKET_WORDS, Slot, UNIT_WORDS};
 
 /// The most that a reply may take.
@@ -19,7 +18,7 @@ impl ReplyCell {
     pub fn read<R: Pod>(&self, tag: u32) -> Option<R> {
         let mut words = [[0; UNIT_WORDS]; 4];
         for (words, unit) in words.iter_mut().zip(&self.0.units).take(units::<R>()) {
-            let [a, b, c, found] = unit.acquire();
+            let [a, b, c, found] = unit.load();
             *words = (found == tag).then_some([a, b, c])?;
         }
         Some(bytemuck::pod_read_unaligned(
@@ -53,10 +52,19 @@ impl ReplyTo {
         }
         // SAFETY: the host keeps the cell for this command until it has completed.
         let cell = unsafe { Link::<ReplyCell>::new(self.cell) }.get();
-        let mut words = [[0; UNIT_WORDS]; 4];
-        reply.encode(&mut Encoder::new(words.as_flattened_mut()));
-        for (&[a, b, c], unit) in words.iter().zip(&cell.0.units).take(units::<R>()) {
-            unit.store([a, b, c, self.tag]);
-        }
+        let mut words = [0u32; PACKET_WORDS];
+        bytemuck::bytes_of_mut(&mut words)[..size_of::<R>()]
+            .copy_from_slice(bytemuck::bytes_of(&reply));
+        let words: [[u32; UNIT_WORDS]; 4] = bytemuck::cast(words);
+        // Spelled out, since a loop would leave the words in local memory.
+        let send = |index: usize, [a, b, c]: [u32; UNIT_WORDS]| {
+            if index < units::<R>() {
+                cell.0.units[index].store([a, b, c, self.tag]);
+            }
+        };
+        send(0, words[0]);
+        send(1, words[1]);
+        send(2, words[2]);
+        send(3, words[3]);
     }
 }

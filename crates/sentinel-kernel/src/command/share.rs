@@ -9,9 +9,10 @@ use bytemuck::Pod;
 /// Neighbouring lanes own neighbouring elements, so their accesses coalesce.
 pub struct Share<'s, T> {
     elements: *mut T,
-    len: usize,
-    lane: usize,
-    lanes: usize,
+    /// At most `MAX_LEN`, so that stepping past it cannot overflow.
+    len: u32,
+    lane: u32,
+    lanes: u32,
     borrow: PhantomData<&'s mut [T]>,
 }
 
@@ -24,9 +25,9 @@ impl<T: Pod> Share<'_, T> {
     pub(super) unsafe fn new(elements: *mut T, len: usize, lane: usize, lanes: usize) -> Self {
         Self {
             elements,
-            len,
-            lane,
-            lanes,
+            len: len as u32,
+            lane: lane as u32,
+            lanes: lanes as u32,
             borrow: PhantomData,
         }
     }
@@ -34,8 +35,8 @@ impl<T: Pod> Share<'_, T> {
     /// The element at `index`, if it exists and is this lane's.
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        let owned = index < self.len
-            && (index == self.lane || index as u32 % self.lanes as u32 == self.lane as u32);
+        let owned = index < self.len as usize
+            && (index as u32 == self.lane || index as u32 % self.lanes == self.lane);
         // SAFETY: just checked, and `self` stays borrowed.
         owned.then(|| unsafe { &mut *self.elements.add(index) })
     }
@@ -65,7 +66,7 @@ impl<T: Pod> Share<'_, T> {
         f: impl Fn(T, [U; N]) -> T,
     ) {
         assert!(
-            inputs.iter().all(|input| input.len() >= self.len),
+            inputs.iter().all(|input| input.len() >= self.len as usize),
             "an input is shorter than the output"
         );
         let mut next = self.lane;
@@ -80,14 +81,14 @@ impl<T: Pod> Share<'_, T> {
     #[inline(always)]
     fn update_by<const DEPTH: usize, U: Pod, const N: usize>(
         &mut self,
-        next: &mut usize,
+        next: &mut u32,
         inputs: [&[U]; N],
         f: &impl Fn(T, [U; N]) -> T,
     ) {
-        while *next + (DEPTH - 1) * self.lanes < self.len {
+        while *next + (DEPTH as u32 - 1) * self.lanes < self.len {
             let mut loaded = [(T::zeroed(), [U::zeroed(); N]); DEPTH];
             for (step, (old, values)) in loaded.iter_mut().enumerate() {
-                let index = *next + step * self.lanes;
+                let index = (*next + step as u32 * self.lanes) as usize;
                 // SAFETY: the index is this lane's and below `len`, which no input is shorter than.
                 unsafe {
                     *old = self.elements.add(index).read();
@@ -98,7 +99,7 @@ impl<T: Pod> Share<'_, T> {
             }
             for &(old, values) in &loaded {
                 // SAFETY: the same indices again.
-                unsafe { self.elements.add(*next).write(f(old, values)) };
+                unsafe { self.elements.add(*next as usize).write(f(old, values)) };
                 *next += self.lanes;
             }
         }
@@ -135,6 +136,8 @@ impl<'s, T: Pod> Iterator for Owned<'s, T> {
         }
         self.0.lane += lanes;
         // SAFETY: the index is in bounds and this lane's, and is never given again.
-        Some((index, unsafe { &mut *elements.add(index) }))
+        Some((index as usize, unsafe {
+            &mut *elements.add(index as usize)
+        }))
     }
 }

@@ -1,9 +1,11 @@
 //! One block's shared memory, and the barriers that order it.
+#![allow(unsafe_code)]
 
+use super::lead::Lead;
 use crate::arch::{self, Flag, Local};
 use crate::fault::Faults;
 use crate::wire::{
-    BATCH, Control, FETCH_WARPS, Link, MAX_LANES, MAX_QUEUES, Ring, SERVICE_THREADS, Trace,
+    BATCH, Control, FETCH_WARPS, HostWord, Link, MAX_LANES, Ring, SERVICE_THREADS, Trace,
     UNIT_WORDS, WARP,
 };
 
@@ -34,6 +36,29 @@ pub fn handover_threads() -> u32 {
     arch::thread_count() - SERVICE_THREADS + WARP
 }
 
+/// A `bool` in shared memory.
+#[repr(transparent)]
+pub struct Switch(Local<u32>);
+
+impl Switch {
+    #[inline(always)]
+    pub fn get(&self) -> bool {
+        self.0.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn set(&self, on: bool) {
+        self.0.set(on.into());
+    }
+
+    #[inline(always)]
+    pub fn raise_if(&self, condition: bool) {
+        if condition {
+            self.set(true);
+        }
+    }
+}
+
 /// A packet in registers.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
@@ -51,28 +76,103 @@ impl Packet {
 #[repr(C, align(16))]
 pub struct Quad(pub [u32; 4]);
 
-/// Commands for the workers.
+/// A packet in shared memory.
+#[repr(transparent)]
+pub struct Place(pub [Local<Quad>; 4]);
+
+impl Place {
+    /// Units that go unused are never loaded.
+    #[inline(always)]
+    pub fn get(&self) -> Packet {
+        let [a, b, c, d] = &self.0;
+        Packet([a.get().0, b.get().0, c.get().0, d.get().0])
+    }
+
+    #[inline(always)]
+    pub fn copy_from(&self, other: &Self) {
+        let ([a, b, c, d], [to_a, to_b, to_c, to_d]) = (other.get().0, &self.0);
+        to_a.set(Quad(a));
+        to_b.set(Quad(b));
+        to_c.set(Quad(c));
+        to_d.set(Quad(d));
+    }
+
+    /// Gives the place [`Control::MARK`], which ends a batch and, as an order's first packet, sends
+    /// the workers home.
+    #[inline(always)]
+    pub fn mark(&self) {
+        self.0.iter().for_each(|unit| unit.set(Quad([0; 4])));
+    }
+}
+
+/// Commands for the workers, packed for one access.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
 pub struct Order {
-    pub start: u32,
-    /// Equal to `start` to send the workers home.
-    pub end: u32,
-    /// Not 0 if the lead follows their progress, and does not just wait for the end.
-    pub watched: u32,
-    /// Not 0 if they record a trace.
-    pub traced: u32,
+    /// The first packet and, in the high half, the end.
+    range: u32,
+    /// The flags below, then this block's rank and the blocks present, 12 bits each.
+    mode: u32,
+    /// After this, the workers leave at the end of a step.
+    pub deadline: u64,
 }
 
-/// What the workers need now and then, which changes seldom.
+impl Order {
+    /// One command, whose success the workers tell the host themselves, as [`Report`] says.
+    pub const LONE: u32 = 1;
+    /// The workers record when each command runs.
+    pub const TRACED: u32 = 2;
+
+    #[inline(always)]
+    pub const fn new(start: u32, end: u32, flags: u32, deadline: u64) -> Self {
+        Self {
+            range: start | end << 16,
+            mode: flags,
+            deadline,
+        }
+    }
+
+    /// For a grid command, of which the workers run the blocks from `rank` on, in steps of `present`.
+    #[inline(always)]
+    pub fn shared_among(self, rank: u32, present: u32) -> Self {
+        Self {
+            mode: self.mode | rank << 8 | present << 20,
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> u32 {
+        self.range & 0xffff
+    }
+
+    #[inline(always)]
+    pub fn end(self) -> u32 {
+        self.range >> 16
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u32) -> bool {
+        self.mode & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn rank(self) -> u32 {
+        self.mode >> 8 & 0xfff
+    }
+
+    #[inline(always)]
+    pub fn present(self) -> u32 {
+        self.mode >> 20
+    }
+}
+
+/// What the workers write, and where, when a lone command has succeeded.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
-pub struct Duty {
-    /// When they should leave.
-    pub deadline: u64,
-    /// In a grid command, they run the blocks from `rank` on, in steps of `present`.
-    pub rank: u32,
-    pub present: u32,
+pub struct Report {
+    pub completed: Link<HostWord>,
+    pub position: u64,
 }
 
 /// Where the workers record a traced order.
@@ -103,94 +203,100 @@ pub struct Task(pub u32);
 /// A block's shared memory, before its scratch memory.
 #[repr(C)]
 pub struct BlockMemory {
-    units: [[Local<Quad>; 4]; BUFFERED as usize],
+    packets: [Place; BUFFERED as usize],
+    /// A copy of the order's first packet, which the workers can load beside the order.
+    pub first: Place,
     pub order: Local<Order>,
-    pub duty: Local<Duty>,
+    pub report: Local<Report>,
     pub request: Local<Request>,
     /// Each fetch warp's answer.
-    pub answers: Answers,
+    pub answers: [Local<u32>; FETCH_WARPS as usize],
     pub tracing: Local<Tracing>,
     /// Where the workers record faults: in a grid command, with the leading block.
     pub faults: Local<Link<Faults>>,
-    /// The next position of each of this block's queues but the current one.
-    pub positions: [Local<u64>; MAX_QUEUES],
+    pub lead: Lead,
     /// Each lane's value in a reduction.
     posted: [Local<u64>; MAX_LANES as usize],
-    /// Each lane's current command.
-    running: [Local<u32>; MAX_LANES as usize],
+    /// Each lane's current command and, in the high half, where its step ends. Lane 0 always has
+    /// the step's first, so the lead learns from it what is done.
+    running: [Flag; MAX_LANES as usize],
     /// The lanes of each warp that have exited.
     pub exited: [Flag; WARP as usize],
     /// Not 0 once any has.
     pub short_handed: Flag,
-    /// The workers' current step: where it starts and, in the high half, where it ends.
-    pub step: Flag,
     /// [`FAULTED`] and [`LEFT`].
     pub alarm: Flag,
     /// Where lane 0 got to while it ran alone.
     pub resume: Local<u32>,
-    /// This block's queues, a bit for each.
-    pub queues: Local<u32>,
 }
 
-/// The fetch warps' answers, which the lead reads in one access.
-#[repr(C, align(16))]
-pub struct Answers(pub [Local<u32>; FETCH_WARPS as usize]);
+/// An element of one of the arrays in block memory. A check here would cost a tenth of a tiny
+/// command, so only the CPU backend, which runs the same dispatcher, has one.
+#[inline(always)]
+fn element<T>(array: &[T], index: u32) -> &T {
+    if cfg!(target_arch = "nvptx64") {
+        // SAFETY: the dispatcher's lanes are below `MAX_LANES`, and its places lie within a batch or
+        // are the mark after one. A batch holds only whole commands.
+        unsafe { array.get_unchecked(index as usize) }
+    } else {
+        &array[index as usize]
+    }
+}
 
 impl BlockMemory {
+    #[inline(always)]
+    pub fn place(&self, at: u32) -> &Place {
+        element(&self.packets, at)
+    }
+
     /// The command at `at`.
     #[inline(always)]
     pub fn staged(&self, at: u32) -> Staged<'_> {
-        Staged(&self.units, at)
-    }
-
-    #[inline(always)]
-    pub fn unit(&self, at: u32, unit: u32) -> &Local<Quad> {
-        &self.units[at.min(BUFFERED - 1) as usize][unit as usize % 4]
+        Staged(self, at)
     }
 
     #[inline(always)]
     pub fn control(&self, at: u32) -> Control {
-        Control(self.unit(at, 0).get().0[3])
-    }
-
-    /// Marks the end of a batch with a control word that no command has.
-    #[inline(always)]
-    pub fn terminate(&self, at: u32) {
-        for unit in 0..4 {
-            self.unit(at, unit).set(Quad([0; 4]));
-        }
+        self.place(at).get().control()
     }
 
     #[inline(always)]
     pub fn posted(&self, lane: u32) -> &Local<u64> {
-        &self.posted[lane.min(MAX_LANES - 1) as usize]
+        element(&self.posted, lane)
     }
 
     #[inline(always)]
-    pub fn running(&self, lane: u32) -> &Local<u32> {
-        &self.running[lane.min(MAX_LANES - 1) as usize]
+    pub fn running(&self, lane: u32) -> &Flag {
+        element(&self.running, lane)
+    }
+
+    /// Says that a lane is starting the command at `at`, in a step that ends at `end`.
+    #[inline(always)]
+    pub fn announce(&self, lane: u32, at: u32, end: u32) {
+        self.running(lane).publish(at + (end << 16));
     }
 }
 
 /// A command in a block's buffers.
 #[derive(Clone, Copy)]
-pub struct Staged<'a>(&'a [[Local<Quad>; 4]; BUFFERED as usize], u32);
+pub struct Staged<'a>(&'a BlockMemory, u32);
 
 impl Staged<'_> {
-    /// Its first packet. Units that go unused are never loaded.
+    /// Its first packet.
     #[inline(always)]
     pub fn head(self) -> Packet {
-        let [a, b, c, d] = &self.0[self.1.min(BUFFERED - 1) as usize];
-        Packet([a.get().0, b.get().0, c.get().0, d.get().0])
+        self.0.place(self.1).get()
     }
 
     /// Its argument word at `index`.
     #[inline(always)]
     pub fn word(self, index: usize) -> u32 {
-        let (units, index) = (self.0.as_flattened(), index as u32);
-        let unit = (4 * self.1 + index / UNIT_WORDS as u32).min(4 * BUFFERED - 1);
-        let [a, b, c, _] = units[unit as usize].get().0;
-        match index % UNIT_WORDS as u32 {
+        let (unit, word) = (
+            index as u32 / UNIT_WORDS as u32,
+            index as u32 % UNIT_WORDS as u32,
+        );
+        let [a, b, c, _] = self.0.place(self.1 + unit / 4).0[unit as usize % 4].get().0;
+        match word {
             0 => a,
             1 => b,
             _ => c,

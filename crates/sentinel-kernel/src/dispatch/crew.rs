@@ -3,8 +3,8 @@
 //! Other kernels may hold SMs, so a launch never assumes that all its blocks have started. It calls
 //! a roll, and those present do all the work.
 
-use crate::arch;
-use crate::wire::{Crew, Launch};
+use crate::arch::{self, Local};
+use crate::wire::{Crew, Launch, Link};
 
 /// In [`Crew::roll`]: too late to join. In [`Crew::news`]: a block has left, so all must.
 const CLOSED: u64 = 1 << 63;
@@ -32,54 +32,57 @@ pub enum News {
     Closed,
 }
 
-/// A block that made the roll.
+/// A block's place among the others.
+#[repr(C)]
 pub struct Member {
-    pub crew: &'static Crew,
-    pub rank: u32,
-    pub present: u32,
+    crew: Local<Link<Crew>>,
+    pub rank: Local<u32>,
+    pub present: Local<u32>,
     /// The runs that it has joined.
-    runs: u64,
+    runs: Local<u32>,
     /// The counter of its next barrier.
-    turn: usize,
+    turn: Local<u32>,
 }
 
 impl Member {
-    /// Answers the roll call, unless it is over.
+    /// Answers the roll call. Returns false if it is over.
     #[inline(always)]
-    pub fn enrol(launch: Launch) -> Option<Self> {
+    pub fn enrol(&self, launch: Launch) -> bool {
         let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
-        let member = |rank: u64, present: u64| Self {
-            crew,
-            rank: rank as u32,
-            present: present as u32,
-            runs: 0,
-            turn: 0,
-        };
-        if settings.blocks == 1 {
-            return Some(member(0, 1));
-        }
-        let rank = crew.roll.add(1);
-        if rank & CLOSED != 0 {
-            return None;
-        }
-        if rank == 0 {
-            let deadline = arch::now() + settings.patience_ns;
-            while crew.roll.load() < settings.blocks && arch::now() < deadline {
+        let (mut rank, mut present) = (0, 1);
+        if settings.blocks > 1 {
+            rank = crew.roll.add(1);
+            if rank & CLOSED != 0 {
+                return false;
+            }
+            if rank == 0 {
+                let deadline = arch::now() + settings.patience_ns;
+                while crew.roll.load() < settings.blocks && arch::now() < deadline {
+                    arch::relax();
+                }
+                crew.present.release(crew.roll.raise(CLOSED));
+            }
+            while crew.present.acquire() == 0 {
                 arch::relax();
             }
-            crew.present.release(crew.roll.raise(CLOSED));
+            present = crew.present.load();
         }
-        loop {
-            match crew.present.acquire() {
-                0 => arch::relax(),
-                present => return Some(member(rank, present)),
-            }
-        }
+        self.crew.set(Link::within(crew));
+        self.rank.set(rank as u32);
+        self.present.set(present as u32);
+        self.runs.set(0);
+        self.turn.set(0);
+        true
+    }
+
+    #[inline(always)]
+    pub fn crew(&self) -> &'static Crew {
+        self.crew.get().get()
     }
 
     #[inline(always)]
     pub fn alone(&self) -> bool {
-        self.present == 1
+        self.present.get() == 1
     }
 
     #[inline(always)]
@@ -88,10 +91,10 @@ impl Member {
         match if self.alone() {
             0
         } else {
-            self.crew.news.load()
+            self.crew().news.load()
         } {
             news if news & CLOSED != 0 => News::Closed,
-            news if news > self.runs => News::Run,
+            news if news as u32 != self.runs.get() => News::Run,
             _ => News::Nothing,
         }
     }
@@ -99,18 +102,18 @@ impl Member {
     /// Claims the right to lead a run.
     #[inline(always)]
     pub fn try_lock(&self) -> bool {
-        self.crew.lock.raise(1) == 0
+        self.crew().lock.raise(1) == 0
     }
 
     #[inline(always)]
     pub fn unlock(&self) {
-        self.crew.lock.release(0);
+        self.crew().lock.release(0);
     }
 
     /// Announces the run that the mailbox now holds.
     #[inline(always)]
     pub fn announce(&self) {
-        self.crew.news.signal(1);
+        self.crew().news.signal(1);
     }
 
     /// Waits until every block is ready for the current run. Fails if one has left instead.
@@ -118,14 +121,14 @@ impl Member {
     /// All who wait get the same answer: the first block to leave either never comes here, or has
     /// been through the whole run with everyone.
     #[inline(always)]
-    pub fn join(&mut self) -> bool {
-        self.runs += 1;
+    pub fn join(&self) -> bool {
+        self.runs.set(self.runs.get().wrapping_add(1));
         self.barrier(Verdict::default(), true).is_some()
     }
 
     /// Waits until every block has finished a command.
     #[inline(always)]
-    pub fn meet(&mut self, own: Verdict) -> Verdict {
+    pub fn meet(&self, own: Verdict) -> Verdict {
         if self.alone() {
             own
         } else {
@@ -134,25 +137,27 @@ impl Member {
     }
 
     #[inline(always)]
-    fn barrier(&mut self, own: Verdict, may_fail: bool) -> Option<Verdict> {
-        let counter = &self.crew.barriers[self.turn % 3];
+    fn barrier(&self, own: Verdict, may_fail: bool) -> Option<Verdict> {
+        let (crew, turn, present) = (self.crew(), self.turn.get(), self.present.get());
+        let barrier = |turn: u32| &crew.barriers[turn.min(2) as usize];
+        let counter = barrier(turn);
         counter
             .signal(ARRIVED + LEAVING * u64::from(own.leaving) + FAULTED * u64::from(own.faulted));
         let total = loop {
             let total = counter.acquire();
-            if total & FIELD == u64::from(self.present) {
+            if total & FIELD == u64::from(present) {
                 break total;
             }
-            if may_fail && self.crew.news.load() & CLOSED != 0 {
+            if may_fail && crew.news.load() & CLOSED != 0 {
                 return None;
             }
             arch::relax();
         };
         // Everyone has now left the barrier before this one, whose counter serves the one after next.
-        if self.rank == 0 {
-            self.crew.barriers[(self.turn + 2) % 3].store(0);
+        if self.rank.get() == 0 {
+            barrier(turn.wrapping_sub(1)).store(0);
         }
-        self.turn = (self.turn + 1) % 3;
+        self.turn.set(if turn == 2 { 0 } else { turn + 1 });
         Some(Verdict {
             leaving: total / LEAVING & FIELD != 0,
             faulted: total / FAULTED != 0,
@@ -163,7 +168,7 @@ impl Member {
     #[inline(always)]
     pub fn close(&self) {
         if !self.alone() {
-            self.crew.news.raise(CLOSED);
+            self.crew().news.raise(CLOSED);
         }
     }
 }
@@ -174,7 +179,7 @@ pub fn depart(launch: Launch) {
     let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
     if crew.gone.add(1) + 1 == settings.blocks {
         let [a, b, c] = &crew.barriers;
-        for word in [
+        let words = [
             &crew.roll,
             &crew.present,
             &crew.gone,
@@ -183,9 +188,8 @@ pub fn depart(launch: Launch) {
             a,
             b,
             c,
-        ] {
-            word.store(0);
-        }
+        ];
+        words.iter().for_each(|word| word.store(0));
         settings.signals.get().ended.release(launch.number);
     }
 }

@@ -36,16 +36,19 @@ pub struct Batch {
     pub flags: Control,
 }
 
+impl Batch {
+    #[inline(always)]
+    pub fn packets(self) -> u32 {
+        self.end - self.start
+    }
+}
+
 /// What a poll found.
 pub struct Polled {
     /// The flags of the next packet, if it is there.
     pub packet: Option<Control>,
     /// The packet is a whole, ordinary command, and the workers are running the current order.
     pub started: bool,
-}
-
-/// What the fetchers saw beside a poll.
-pub struct Survey {
     /// The host wants this launch to park.
     pub retired: bool,
     /// This block's queues that have a packet, a bit for each. The polled queue's means nothing.
@@ -54,12 +57,12 @@ pub struct Survey {
 
 /// The lead's end. Each request must be collected before the next.
 #[derive(Clone, Copy)]
-pub struct Fetchers(pub &'static BlockMemory);
+pub struct Fetchers;
 
 impl Fetchers {
     #[inline(always)]
     fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
-        self.0.request.set(Request {
+        arch::block_memory().request.set(Request {
             ring,
             position,
             at,
@@ -68,24 +71,23 @@ impl Fetchers {
         arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
     }
 
-    /// Polls for the packet at `position` up to `rounds` times, into the first buffer.
+    #[inline(always)]
+    fn answers(self) -> [u32; 4] {
+        self.wait();
+        let [a, b, c, d] = &arch::block_memory().answers;
+        [a.get(), b.get(), c.get(), d.get()]
+    }
+
+    /// Polls for the packet at `position` up to `rounds` times, into place 0.
     #[inline(always)]
     pub fn poll(self, ring: Ring, position: u64, rounds: u32) -> Polled {
         self.send(ring, position, 0, Task(Task::POLL | rounds));
-        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
-        let answer = self.0.answers.0[0].get();
+        let [found, retired, waiting, _] = self.answers();
         Polled {
-            packet: (answer & COUNT != 0).then_some(Control(answer)),
-            started: answer & STARTED != 0,
-        }
-    }
-
-    /// What the last poll saw. Ask before the next request.
-    #[inline(always)]
-    pub fn survey(self) -> Survey {
-        Survey {
-            retired: self.0.answers.0[1].get() != 0,
-            waiting: self.0.answers.0[2].get(),
+            packet: (found & COUNT != 0).then_some(Control(found)),
+            started: found & STARTED != 0,
+            retired: retired != 0,
+            waiting,
         }
     }
 
@@ -98,17 +100,16 @@ impl Fetchers {
     /// Waits for the packets that were requested into `start`.
     #[inline(always)]
     pub fn collect(self, start: u32) -> Batch {
-        self.wait();
         let (mut end, mut flags, mut unbroken) = (start, 0, true);
-        for answer in &self.0.answers.0 {
-            let answer = if unbroken { answer.get() } else { 0 };
+        for &answer in &self.answers() {
+            let answer = if unbroken { answer } else { 0 };
             (end, flags) = (end + (answer & COUNT), flags | answer);
             unbroken = answer & COUNT == WARP_BATCH;
         }
-        while end > start && self.0.control(end - 1).has(Control::MORE) {
+        while end > start && arch::block_memory().control(end - 1).has(Control::MORE) {
             end -= 1;
         }
-        self.0.terminate(end);
+        arch::block_memory().place(end).mark();
         Batch {
             start,
             end,
@@ -122,8 +123,13 @@ impl Fetchers {
         arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
     }
 
-    pub fn dismiss(self, any_ring: Ring) {
-        self.send(any_ring, 0, 0, Task::GO_HOME);
+    #[inline(always)]
+    pub fn dismiss(self) {
+        arch::block_memory().request.set(Request {
+            task: Task::GO_HOME,
+            ..arch::block_memory().request.get()
+        });
+        arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
     }
 }
 
@@ -144,7 +150,7 @@ pub fn serve(launch: Launch, warp: u32) {
             _ => 0,
         };
         if lane == 0 {
-            memory.answers.0[warp as usize % 4].set(answer);
+            memory.answers[warp as usize % 4].set(answer);
         }
         arch::barrier_arrive::<ANSWERED>(SERVICE_THREADS);
     }
@@ -154,46 +160,43 @@ pub fn serve(launch: Launch, warp: u32) {
 #[inline(always)]
 fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
     const UNITS: u32 = 0b1111;
+    const FLAGS: u32 = Control::SPECIAL | Control::MORE;
     let Request { ring, position, .. } = request;
     let (source, lap) = (
         &ring.slot(position).units[lane as usize % 4],
         ring.lap(position),
     );
-    for _ in 0..request.task.amount() {
-        let mut control = !lap;
+    let (mut unit, mut rounds) = ([!lap; 4], request.task.amount());
+    loop {
+        // The acquire also drops this SM's L1, which is stale for what the host has written.
+        source.acquire_if(lane < 4, &mut unit);
         if lane < 4 {
-            // The acquire also drops this SM's L1, which is stale for what the host has written.
-            let unit = source.acquire();
-            memory.unit(0, lane).set(Quad(unit));
-            control = unit[3];
+            memory.first.0[lane as usize].set(Quad(unit));
+            memory.place(0).0[lane as usize].set(Quad(unit));
         }
-        let flags = control & (Control::SPECIAL | Control::TOUCHES);
-        let ordinary =
-            arch::ballot(control & (Control::LAP | Control::SPECIAL | Control::MORE) == lap);
-        let fresh = arch::ballot(control & Control::LAP == lap);
-        if ordinary == UNITS {
+        let ordinary = arch::ballot(unit[3] & (Control::LAP | FLAGS) == lap) == UNITS;
+        let fresh = arch::ballot(unit[3] & Control::LAP == lap) == UNITS;
+        if ordinary {
             arch::barrier_arrive::<ORDERED>(handover_threads());
-            return 1 | STARTED | flags;
         }
-        if fresh == UNITS {
-            return 1 | flags;
+        rounds -= 1;
+        if fresh | (rounds == 0) {
+            let started = if ordinary { STARTED } else { 0 };
+            return u32::from(fresh) | started | unit[3] & (FLAGS | Control::TOUCHES);
         }
         arch::relax();
     }
-    0
 }
 
 /// Which of this block's queues have a packet, if it has more than one.
 #[inline(always)]
 fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
-    let queues = memory.queues.get();
+    let queues = memory.lead.queues.get();
     arch::ballot(
         !queues.is_power_of_two() && queues >> lane & 1 != 0 && {
             let queue = lane as usize % 32;
-            let (ring, position) = (
-                launch.context.get().queues[queue].ring,
-                memory.positions[queue].get(),
-            );
+            let ring = launch.context.get().queues[queue].ring;
+            let position = memory.lead.positions[queue].get();
             ring.is_fresh(position, ring.slot(position).units[0].load())
         },
     )
@@ -202,33 +205,28 @@ fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
 /// Reads this warp's part of a request, and counts the fresh packets at its start.
 #[inline(always)]
 fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane: u32) -> u32 {
-    let (ring, wanted, first) = (request.ring, request.task.amount(), warp * WARP_BATCH);
-    if first >= wanted {
+    const LOADS: usize = (WARP_BATCH / LOAD) as usize;
+    let (ring, wanted, unit) = (request.ring, request.task.amount(), lane as usize % 4);
+    if warp * WARP_BATCH >= wanted {
         return 0;
     }
-    let mut units = [[0; 4]; (WARP_BATCH / LOAD) as usize];
-    let packet = |load: usize| first + load as u32 * LOAD + lane / 4;
+    let first = warp * WARP_BATCH + lane / 4;
+    let packet = |load: usize| first + load as u32 * LOAD;
     let position = |load: usize| request.position + u64::from(packet(load));
-    for (load, unit) in units.iter_mut().enumerate() {
-        if packet(load) < wanted {
-            *unit = ring.slot(position(load)).units[lane as usize % 4].load();
-        }
+    let mut units = [[0; 4]; LOADS];
+    for (load, words) in units.iter_mut().enumerate() {
+        ring.slot(position(load)).units[unit].load_if(packet(load) < wanted, words);
     }
     // Left to itself, `ptxas` saves registers by waiting for some loads before it starts the rest.
     arch::warp_sync();
-    let (mut count, mut flags) = (0, 0);
-    for (load, &unit) in units.iter().enumerate() {
-        let fresh = packet(load) < wanted && ring.is_fresh(position(load), unit);
+    let (mut stale, mut flags) = (0u32, 0);
+    for (load, &words) in units.iter().enumerate() {
+        let fresh = (packet(load) < wanted) & ring.is_fresh(position(load), words);
         if packet(load) < wanted {
-            memory.unit(request.at + packet(load), lane).set(Quad(unit));
+            memory.place(request.at + packet(load)).0[unit].set(Quad(words));
         }
-        flags |= if fresh { unit[3] } else { 0 };
-        let packets = arch::ballot(fresh).trailing_ones() / 4;
-        count += if count == load as u32 * LOAD {
-            packets
-        } else {
-            0
-        };
+        flags |= if fresh { words[3] } else { 0 };
+        stale |= u32::from(!fresh) << load;
     }
     let any = |flag: u32| {
         if arch::ballot(flags & flag != 0) != 0 {
@@ -241,5 +239,14 @@ fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane:
     if flags & Control::TOUCHES != 0 && lane == 0 {
         launch.context.get().crew.roll.refresh();
     }
-    count | flags
+    if arch::ballot(stale != 0) == 0 {
+        return WARP_BATCH | flags;
+    }
+    let mut load = 0;
+    loop {
+        match arch::ballot(stale >> load & 1 != 0) {
+            0 => load += 1,
+            lanes => return (load * LOAD + lanes.trailing_zeros() / 4) | flags,
+        }
+    }
 }

@@ -1,90 +1,134 @@
 //! What one queue has finished, and how much of that the host has been told.
 
+use super::block::Switch;
 use crate::Fault;
-use crate::arch::{self, PUBLISH_INTERVAL_NS};
-use crate::wire::{Cause, Control, GATE, MAX_QUEUES, QueueEntry, Ring, Status};
+use crate::arch::{self, Local, PUBLISH_INTERVAL_NS};
+use crate::fault::Faults;
+use crate::wire::{Cause, Control, GATE, HostWord, Link, MAX_QUEUES, QueueEntry, Ring, Status};
 
 /// The lead's account of its current queue.
+#[repr(C)]
 pub struct Ledger {
-    pub queue: usize,
-    pub ring: Ring,
-    status: &'static Status,
+    pub ring: Local<Ring>,
+    status: Local<Link<Status>>,
     /// Every packet before this position has finished.
-    pub done: u64,
-    published: u64,
-    published_at: u64,
+    pub done: Local<u64>,
+    /// How many of those the host has not been told of.
+    unpublished: Local<u32>,
+    /// The low half of the time since which it may have been waiting to be.
+    since: Local<u32>,
     /// Whether memory was written that the host must see before it sees `done`.
-    unreleased: bool,
-    /// The nanoseconds that the last batch took, and its packets.
-    pub timing: [u32; 2],
+    unreleased: Switch,
+    pub queue: Local<u32>,
+    pub traced: Switch,
 }
 
 impl Ledger {
+    /// Turns to a queue that has got to `position`.
     #[inline(always)]
-    pub fn new(queue: usize, entry: &QueueEntry, position: u64) -> Self {
-        Self {
-            queue,
-            ring: entry.ring,
-            status: entry.status.get(),
-            done: position,
-            published: position,
-            published_at: 0,
-            unreleased: false,
-            timing: [0; 2],
-        }
+    pub fn open(&self, queue: u32, entry: &QueueEntry, position: u64) {
+        let QueueEntry {
+            ring,
+            status,
+            trace,
+        } = *entry;
+        self.queue.set(queue);
+        self.ring.set(ring);
+        self.status.set(status);
+        self.traced.set(trace.len != 0);
+        self.done.set(position);
+        self.note_published();
+    }
+
+    #[inline(always)]
+    fn status(&self) -> &'static Status {
+        self.status.get().get()
+    }
+
+    /// The word through which the host learns of completions.
+    #[inline(always)]
+    pub fn completed(&self) -> Link<HostWord> {
+        Link::within(&self.status().progress.completed)
     }
 
     /// Notes that `packets` more have finished, which may have written memory.
     #[inline(always)]
-    pub fn advance(&mut self, packets: u32, wrote: bool) {
-        self.done += u64::from(packets);
-        self.unreleased |= wrote && packets > 0;
+    pub fn advance(&self, packets: u32, wrote: bool) {
+        let (done, unpublished) = (self.done.get(), self.unpublished.get());
+        self.done.set(done + u64::from(packets));
+        self.unpublished.set(unpublished + packets);
+        self.unreleased.raise_if(wrote && packets > 0);
     }
 
     /// Tells the host what has finished, with one release for all of it, or none if it can.
     #[inline(always)]
-    pub fn publish(&mut self) {
-        if self.published == self.done {
-            return;
+    pub fn publish(&self) {
+        let (status, done, unreleased) = (self.status(), self.done.get(), self.unreleased.get());
+        if self.unpublished.get() != 0 {
+            if unreleased {
+                arch::release_fence();
+            }
+            status.progress.completed.store(done);
+            self.note_published();
+            self.since.set(arch::now() as u32);
         }
-        if self.unreleased {
-            arch::release_fence();
-        }
-        let [nanoseconds, packets] = self.timing;
-        self.status.progress.latest.store([
-            self.done as u32,
-            (self.done >> 32) as u32,
-            nanoseconds,
-            packets,
-        ]);
-        (self.published, self.published_at, self.unreleased) = (self.done, arch::now(), false);
     }
 
-    /// Publishes, unless it did so a moment ago.
     #[inline(always)]
-    pub fn publish_if_due(&mut self) {
-        if arch::now() >= self.published_at + PUBLISH_INTERVAL_NS {
+    pub fn note_published(&self) {
+        self.unpublished.set(0);
+        self.unreleased.set(false);
+    }
+
+    /// Says that commands are starting, so that [`publish_if_due`](Self::publish_if_due) does not
+    /// count the time that the queue was idle.
+    #[inline(always)]
+    pub fn start_clock(&self) {
+        if self.unpublished.get() == 0 {
+            self.since.set(arch::now() as u32);
+        }
+    }
+
+    /// Publishes if the host has waited long enough, or may soon run out of room.
+    #[inline(always)]
+    pub fn publish_if_due(&self) {
+        let half_a_ring = (2 * self.unpublished.get()) >> self.ring.get().shift as u32 != 0;
+        let waited = (arch::now() as u32).wrapping_sub(self.since.get());
+        if (u64::from(waited) + 1 > PUBLISH_INTERVAL_NS) | half_a_ring {
             self.publish();
         }
     }
 
-    /// Counts a failure of the command at `position`, which is not yet published.
+    /// Tells the host how long the latest batch took.
     #[inline(always)]
-    pub fn fail(&mut self, position: u64, opcode: u32, fault: &Fault) {
-        report(self.status, position, opcode, fault);
-        self.unreleased = true;
+    pub fn note_timing(&self, nanoseconds: u64, packets: u32) {
+        self.status()
+            .last_batch
+            .store(nanoseconds << 16 | u64::from(packets));
+    }
+
+    /// Reports the faults of the commands from `start`, which is at `done`, to `end`.
+    #[cold]
+    #[inline(never)]
+    pub fn collect_faults(&self, faults: &Faults, start: u32, end: u32) {
+        for at in start..end {
+            if let Some(fault) = faults.take(at) {
+                let position = self.done.get() + u64::from(at - start);
+                report(
+                    self.status(),
+                    position,
+                    arch::block_memory().control(at).opcode(),
+                    &fault,
+                );
+            }
+        }
     }
 
     /// Finishes the wait packet at `done`, if what it waits for has reached `value`.
     #[inline(always)]
-    pub fn pass(
-        &mut self,
-        control: Control,
-        value: u64,
-        queues: &[QueueEntry; MAX_QUEUES],
-    ) -> bool {
+    pub fn pass(&self, control: Control, value: u64, queues: &[QueueEntry; MAX_QUEUES]) -> bool {
         if control.opcode() == GATE {
-            if self.status.gate.acquire() < value {
+            if self.status().gate.acquire() < value {
                 return false;
             }
         } else {
@@ -93,11 +137,8 @@ impl Ledger {
                 return false;
             }
             if other.failed_before(value) {
-                self.fail(
-                    self.done,
-                    control.opcode(),
-                    &Fault::of(Cause::Dependency, None),
-                );
+                let fault = const { &Fault::of(Cause::Dependency, None) };
+                report(self.status(), self.done.get(), control.opcode(), fault);
             }
         }
         self.advance(1, true);

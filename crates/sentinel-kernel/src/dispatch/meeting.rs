@@ -28,8 +28,15 @@ pub fn record(fault: Fault) {
         .faults
         .get()
         .get()
-        .record(memory.running(lane()).get(), fault);
+        .record(memory.running(lane()).acquire() & 0xffff, fault);
     memory.alarm.raise(FAULTED);
+}
+
+/// Fails this lane's current command, which has no handler.
+#[cold]
+#[inline(never)]
+pub fn reject() {
+    record(Fault::of(Cause::UnknownOpcode, None));
 }
 
 /// A handler's barrier across a warp.
@@ -59,11 +66,39 @@ pub fn meet_block(lanes: u32, place: Place) {
     }
 }
 
-/// Ends a step. Unless every lane is here, all of them leave.
+/// Waits for the end of a step, and counts the lanes that are there and in time.
 #[inline(always)]
-pub fn end_step(lanes: u32) {
-    if arch::barrier_count::<STEP>(lanes, true) != lanes {
-        leave();
+pub fn vote(lanes: u32, in_time: bool) -> u32 {
+    arch::barrier_count::<STEP>(lanes, in_time)
+}
+
+/// Leaves, as all the others will, unless every lane voted to go on.
+#[inline(always)]
+pub fn settle(lanes: u32, votes: u32) {
+    if votes != lanes {
+        part(votes);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn part(votes: u32) -> ! {
+    // Only a warp's first lane is ever late. So if none voted yes, the rest were at a handler's
+    // barrier, took the count for their own, and have gone on.
+    if votes == 0 {
+        abandon(Cause::Diverged, None)
+    } else {
+        leave()
+    }
+}
+
+/// The deadline as this lane sees it.
+#[inline(always)]
+pub fn own_deadline(lane: u32, deadline: u64) -> u64 {
+    if lane.is_multiple_of(WARP) {
+        deadline
+    } else {
+        u64::MAX
     }
 }
 
@@ -89,7 +124,7 @@ fn diverged(place: Place) -> ! {
 /// Exits without the other lanes knowing yet. They finish the step, if they can, and follow.
 #[cold]
 #[inline(never)]
-pub fn drop_out() -> ! {
+fn drop_out() -> ! {
     let (memory, lane) = (arch::block_memory(), lane());
     memory.short_handed.raise(1);
     let bit = 1 << (lane % WARP);

@@ -11,8 +11,11 @@
 
 mod block;
 mod crew;
+mod drain;
+mod execute;
 mod fetch;
 mod grid;
+mod handover;
 mod lead;
 mod ledger;
 mod meeting;
@@ -36,7 +39,7 @@ pub use meeting::{meet_block, meet_warp, panicked};
 pub unsafe fn run<T: Table>(launch: Launch) {
     match arch::warp_index() {
         // A warp counts as whole at a barrier even when the rest of it has returned.
-        0 if arch::thread_index().is_multiple_of(WARP) => lead::Lead::serve(launch),
+        0 if arch::thread_index().is_multiple_of(WARP) => arch::block_memory().lead.serve(launch),
         0 => {}
         warp @ 1..=FETCH_WARPS => fetch::serve(launch, warp - 1),
         _ => worker::serve::<T>(launch),

@@ -26,7 +26,11 @@ pub fn deal(
     let (mut at, mut own) = (start, None);
     for warp in 0..lanes / WARP {
         // Every unit has the control word; reading different ones spreads the lanes over the banks.
-        let control = Control(memory.unit(end.min(at + lane), lane / 2).get().0[3]);
+        let control = Control(
+            memory.place(end.min(at + lane)).0[lane as usize / 2 % 4]
+                .get()
+                .0[3],
+        );
         let threads = arch::ballot(fits(at + lane, control, Kind::Thread)).trailing_ones();
         let (dealt, packets) = if threads > 0 {
             ((lane < threads).then_some(at + lane), threads)

@@ -8,6 +8,7 @@ use core::ops::Deref;
 
 use bytemuck::Pod;
 
+use crate::arch::opaque;
 use crate::wire::{Kind, Link, WARP};
 
 pub use team::Team;
@@ -86,6 +87,23 @@ pub struct Seat {
     pub(crate) blocks: u32,
     pub(crate) scratch_bytes: u32,
     pub(crate) state: Link<u8>,
+}
+
+impl Seat {
+    /// The same seat, hidden from the optimiser. Otherwise it hoists what every handler in the table
+    /// derives from it out of the dispatcher's loops, and each command pays for all of that.
+    #[inline(always)]
+    pub(crate) fn fresh(self) -> Self {
+        let [lane, lanes, block, scratch_bytes] =
+            [self.lane, self.lanes, self.block, self.scratch_bytes];
+        Self {
+            lane: opaque(lane),
+            lanes: opaque(lanes),
+            block: opaque(block),
+            scratch_bytes: opaque(scratch_bytes),
+            ..self
+        }
+    }
 }
 
 /// One of [`Thread`], [`Warp`], [`Block`] and [`Grid`].

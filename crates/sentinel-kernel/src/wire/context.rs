@@ -31,6 +31,8 @@ pub struct Context {
     pub queues: [QueueEntry; MAX_QUEUES],
     /// Where each queue resumes.
     pub(crate) positions: [DeviceWord; MAX_QUEUES],
+    /// When the last launch should have parked.
+    pub(crate) deadline: DeviceWord,
     pub(crate) crew: Crew,
 }
 
@@ -58,8 +60,6 @@ pub struct Settings {
     pub backoff_first_ns: u64,
     /// The longest pause between idle polls.
     pub backoff_last_ns: u64,
-    /// TUNING
-    pub tune: [u64; 4],
 }
 
 /// Where one queue lives in pinned memory.
@@ -94,6 +94,7 @@ impl Trace {
 
 /// The parameters of one launch, which cross the kernel ABI as separate integers.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Launch {
     /// The bus.
     pub context: Link<Context>,
@@ -101,6 +102,8 @@ pub struct Launch {
     pub number: u64,
     /// How many entries of [`Context::queues`] are in use.
     pub queues: u64,
+    /// Not 0 if it was enqueued while the one before it was still running.
+    pub renews: u64,
     /// If `goal` is not 0, the queue that it refers to.
     pub goal_queue: u64,
     /// If not 0, the launch parks exactly when that position has completed, whatever the time.

@@ -26,10 +26,10 @@ pub enum Kind {
     /// Every lane of the queue's block.
     Block = 3,
     /// Every lane of every block.
-    Grid = 4,
+    Grid = 7,
     /// The dispatcher, which holds the queue until the word that the opcode names reaches the
     /// value in the first two argument words. See [`GATE`].
-    Wait = 5,
+    Wait = 4,
 }
 
 /// As the opcode of a [`Kind::Wait`] packet, the queue's own gate. Any other is a queue's index,
@@ -60,6 +60,11 @@ impl Control {
     pub(crate) const SPECIAL: u32 = 1 << 14;
     pub(crate) const MORE: u32 = 0x3f << 18;
     pub(crate) const LAP: u32 = 0xff << 24;
+
+    /// Follows the last packet of a batch. No packet has it.
+    pub(crate) const MARK: Self = Self(0);
+    /// Equal to no packet's control word, nor to the mark.
+    pub(crate) const NONE: Self = Self(1);
 
     /// The control word of a command's first packet, without a lap tag.
     pub const fn new(kind: Kind, opcode: u32, packets: usize) -> Self {
@@ -92,6 +97,26 @@ impl Control {
         self.0 & 7 << 12 == (kind as u32) << 12
     }
 
+    /// Whether this is a block or a grid command.
+    pub(crate) const fn is_for_whole_blocks(self) -> bool {
+        self.0 & 3 << 12 == (Kind::Block as u32) << 12
+    }
+
+    /// Whether this is a thread command outside a wave.
+    pub(crate) const fn is_ordered_thread(self) -> bool {
+        self.0 & (7 << 12 | Self::WAVE) == (Kind::Thread as u32) << 12
+    }
+
+    /// This word for a bus with `blocks`. With one, a grid command is an ordinary block command.
+    #[inline(always)]
+    pub const fn for_blocks(self, blocks: u32) -> Self {
+        if self.is(Kind::Grid) && blocks == 1 {
+            Self(self.0 & !Self::SPECIAL)
+        } else {
+            self
+        }
+    }
+
     /// The packets left of this command, this one included.
     pub const fn packets(self) -> u32 {
         ((self.0 & Self::MORE) >> 18) + 1
@@ -115,7 +140,8 @@ const _: () = assert!(size_of::<Slot>() == 64);
 pub struct Ring {
     /// The first of `1 << shift` slots.
     pub slots: Link<Slot>,
-    /// The base-2 logarithm of the capacity.
+    /// The base-2 logarithm of the capacity, at most 24, so that the low half of a position
+    /// gives its slot and its lap tag.
     pub shift: u64,
 }
 
@@ -129,13 +155,14 @@ impl Ring {
     /// The slot of the packet at `position`.
     #[inline(always)]
     pub fn slot(&self, position: u64) -> &Slot {
-        self.slots.at((position & (self.capacity() - 1)) as usize)
+        self.slots
+            .at((position as u32 & ((1 << self.shift as u32) - 1)) as usize)
     }
 
     /// The lap tag of the packet at `position`, in place. The first lap's differs from zeroed memory.
     #[inline(always)]
     pub fn lap(&self, position: u64) -> u32 {
-        ((position >> self.shift) as u32).wrapping_add(1) << 24
+        (position as u32 >> self.shift as u32).wrapping_add(1) << 24
     }
 
     /// Whether `unit`, read from the slot of `position`, belongs to that position's packet.

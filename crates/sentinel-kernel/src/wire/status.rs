@@ -1,7 +1,8 @@
 //! The words in pinned memory through which the kernel answers. Each has one writer, and words
 //! with different writers share no cache line.
 
-use super::{HostWord, Unit};
+use super::HostWord;
+use crate::arch::opaque;
 
 /// Keeps a value on a cache line, and an adjacent-line prefetch pair, of its own.
 #[derive(Default)]
@@ -34,6 +35,8 @@ pub struct Status {
     pub progress: Line<Progress>,
     /// Kernel: the first failure that has not been acknowledged, if `errors` exceeds `acknowledged`.
     pub failure: Line<FailureRecord>,
+    /// Kernel: the packets of the latest batch and, above their 16 bits, the nanoseconds it took.
+    pub last_batch: Line<HostWord>,
     /// Host: the error count at the last acknowledgement.
     pub acknowledged: Line<HostWord>,
     /// A CUDA stream: how many of the queue's waits for streams may pass.
@@ -53,9 +56,8 @@ impl Status {
 #[derive(Default)]
 #[repr(C)]
 pub struct Progress {
-    /// The position up to which packets have completed, then the nanoseconds that the last batch
-    /// took, and its packets.
-    pub latest: Unit,
+    /// The position up to which packets have completed.
+    pub completed: HostWord,
     /// The commands that have failed. A failure is counted before it shows as completed.
     pub errors: HostWord,
 }
@@ -64,7 +66,7 @@ impl Progress {
     /// The position up to which packets have completed. Their writes are visible to the caller.
     #[inline(always)]
     pub fn completed(&self) -> u64 {
-        self.latest.low().acquire()
+        self.completed.acquire()
     }
 }
 
@@ -112,10 +114,17 @@ pub struct Text([HostWord; 32]);
 impl Text {
     pub(crate) fn store(&self, text: &str) {
         let skipped = text.len().saturating_sub(8 * self.0.len());
-        let mut bytes = text.bytes().skip(skipped);
-        for word in &self.0 {
-            let eight = core::array::from_fn(|_| bytes.next().unwrap_or(0));
-            word.store(u64::from_le_bytes(eight));
+        let mut rest = text.as_bytes().get(skipped..).unwrap_or_default();
+        // Rolled loops: the registers that this needs are taken from the lead's for good.
+        for word in self.0.iter().take(opaque(32) as usize) {
+            let (eight, later) = rest.split_at(rest.len().min(opaque(8) as usize));
+            word.store(
+                eight
+                    .iter()
+                    .rev()
+                    .fold(0, |word, &byte| word << 8 | u64::from(byte)),
+            );
+            rest = later;
         }
     }
 

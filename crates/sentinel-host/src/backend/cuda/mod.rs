@@ -194,10 +194,11 @@ impl Device for Gpu {
             context,
             number,
             queues,
+            renews,
             goal_queue,
             goal,
         } = launch;
-        let mut values = [context.address(), number, queues, goal_queue, goal];
+        let mut values = [context.address(), number, queues, renews, goal_queue, goal];
         let mut parameters = values.each_mut().map(|value| ptr::from_mut(value).cast());
         let (function, stream) = (self.objects.kernel.function, self.objects.launches.0);
         // SAFETY: the parameters are those of `kernel_entry!`, and the caller promises their values.

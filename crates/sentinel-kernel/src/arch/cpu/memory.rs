@@ -9,7 +9,9 @@ use core::sync::atomic::{AtomicU64, fence};
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU64, fence};
 
+use super::scheduler::{Pause, pause, thread_index};
 use crate::arch::Update;
+use crate::wire::SERVICE_THREADS;
 
 /// The shared memory that the GPU half skips before a block's own.
 pub const SHARED_OFFSET: usize = 16;
@@ -43,6 +45,11 @@ impl Flag {
     }
 
     #[inline]
+    pub fn is_clear_if(&self, condition: bool) -> bool {
+        condition && self.get() == 0
+    }
+
+    #[inline]
     pub fn set(&self, value: u32) {
         self.0.set(value);
     }
@@ -52,9 +59,13 @@ impl Flag {
         self.get()
     }
 
+    /// Writes `value`. The first lane, which the lead watches, also gives it a turn.
     #[inline]
-    pub fn release(&self, value: u32) {
+    pub fn publish(&self, value: u32) {
         self.set(value);
+        if thread_index() == SERVICE_THREADS {
+            pause(Pause::Checkpoint);
+        }
     }
 
     #[inline]
@@ -127,23 +138,25 @@ impl Word<false> {
 pub struct Unit([Word<true>; 2]);
 
 impl Unit {
-    /// The first two words.
-    #[inline]
-    pub fn low(&self) -> &Word<true> {
-        &self.0[0]
-    }
-
-    /// Reads the unit.
-    #[inline]
-    pub fn load(&self) -> [u32; 4] {
-        self.acquire()
-    }
-
     /// Reads the unit, and sees what its writer did before.
     #[inline]
-    pub fn acquire(&self) -> [u32; 4] {
+    pub fn load(&self) -> [u32; 4] {
         let high = self.0[1].acquire();
         bytemuck::cast([self.0[0].load(), high])
+    }
+
+    /// Reads the unit into `words` if `condition` holds.
+    #[inline]
+    pub fn load_if(&self, condition: bool, words: &mut [u32; 4]) {
+        if condition {
+            *words = self.load();
+        }
+    }
+
+    /// As [`load_if`](Self::load_if), but an acquire on a GPU too.
+    #[inline]
+    pub fn acquire_if(&self, condition: bool, words: &mut [u32; 4]) {
+        self.load_if(condition, words);
     }
 
     /// Writes the unit. On a CPU this is a release.

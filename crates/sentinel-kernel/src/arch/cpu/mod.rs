@@ -22,9 +22,12 @@ pub fn now() -> u64 {
     START.elapsed().as_nanos() as u64
 }
 
-/// Lanes run in turn, so the first, which may be alone, and the last are enough.
-pub fn watches_clock(lane: u32, lanes: u32) -> bool {
-    lane == 0 || lane == lanes - 1
+pub fn is_before(deadline: u64) -> bool {
+    deadline == u64::MAX || now() < deadline
+}
+
+pub fn opaque(value: u32) -> u32 {
+    value
 }
 
 pub fn sleep(ns: u64) {
@@ -33,10 +36,6 @@ pub fn sleep(ns: u64) {
 
 pub fn relax() {
     pause(Pause::Meet(Meeting::Rest, false));
-}
-
-pub fn checkpoint() {
-    pause(Pause::Checkpoint);
 }
 
 pub fn exit() -> ! {

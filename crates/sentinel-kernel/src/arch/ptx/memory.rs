@@ -17,12 +17,13 @@ pub const SHARED_OFFSET: usize = 16;
 ///
 /// The reference holds an address in the shared space, not a generic one, which saves a conversion
 /// on each access. Its fields are all [`Local`] or [`Flag`], which use it only in `.shared` PTX.
+/// Each call is new to the optimiser, which would otherwise hoist every field's address into registers.
 #[inline(always)]
 pub fn block_memory() -> &'static BlockMemory {
     let address: usize;
     // SAFETY: the host launches with room for the offset and a `BlockMemory`.
     unsafe {
-        asm!("mov.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem));
+        asm!("mov.u64 {}, sentinel_shared;", out(reg64) address, options(nomem));
         &*((address + SHARED_OFFSET) as *const BlockMemory)
     }
 }
@@ -127,6 +128,17 @@ impl Flag {
         value
     }
 
+    /// Whether `condition` holds and the value, which is only then read, is 0. There is no branch.
+    #[inline(always)]
+    pub fn is_clear_if(&self, condition: bool) -> bool {
+        let mut value = 1;
+        access!(
+            self.0, "{{ .reg .pred go; setp.ne.u32 go, {condition}, 0; @go ld.shared.u32 {value}, [{at}]; }}";
+            condition = in(reg32) u32::from(condition), value = inout(reg32) value
+        );
+        value == 0u32
+    }
+
     /// Writes a value that a barrier will order.
     #[inline(always)]
     pub fn set(&self, value: u32) {
@@ -140,9 +152,10 @@ impl Flag {
         value
     }
 
+    /// Writes `value` for a thread that will `acquire` it and then fence.
     #[inline(always)]
-    pub fn release(&self, value: u32) {
-        access!(self.0, "atom.release.cta.shared.exch.b32 _, [{at}], {value};"; value = in(reg32) value);
+    pub fn publish(&self, value: u32) {
+        access!(self.0, "atom.relaxed.cta.shared.exch.b32 _, [{at}], {value};"; value = in(reg32) value);
     }
 
     /// Sets `bits` and returns the old value.
@@ -234,39 +247,45 @@ impl Word<false> {
 #[repr(C, align(16))]
 pub struct Unit([Word<true>; 2]);
 
+/// Loads a unit into `$words` if `$condition` holds, with no branch.
 macro_rules! load_unit {
-    ($unit:expr, $ordering:literal) => {{
-        let (low, high): (u64, u64);
+    ($unit:expr, $ordering:literal, $condition:expr, $words:expr) => {{
+        let [mut low, mut high]: [u64; 2] = bytemuck::cast(*$words);
         access!(
-            $unit.0[0].0, "{{ .reg .b128 unit; ld.", $ordering, ".sys.global.b128 unit, [{at}]; mov.b128 {{{low}, {high}}}, unit; }}";
-            low = out(reg64) low, high = out(reg64) high
+            $unit.0[0].0,
+            "{{ .reg .pred go; .reg .b128 unit; setp.ne.u32 go, {condition}, 0; mov.b128 unit, {{{low}, {high}}};",
+            "@go ld.", $ordering, ".sys.global.b128 unit, [{at}]; mov.b128 {{{low}, {high}}}, unit; }}";
+            condition = in(reg32) u32::from($condition), low = inout(reg64) low, high = inout(reg64) high
         );
-        bytemuck::cast([low, high])
+        *$words = bytemuck::cast([low, high]);
     }};
 }
 
 #[expect(missing_docs, reason = "documented in the CPU half")]
 impl Unit {
     #[inline(always)]
-    pub fn low(&self) -> &Word<true> {
-        &self.0[0]
+    pub fn load_if(&self, condition: bool, words: &mut [u32; 4]) {
+        load_unit!(self, "relaxed", condition, words);
+    }
+
+    #[inline(always)]
+    pub fn acquire_if(&self, condition: bool, words: &mut [u32; 4]) {
+        load_unit!(self, "acquire", condition, words);
     }
 
     #[inline(always)]
     pub fn load(&self) -> [u32; 4] {
-        load_unit!(self, "relaxed")
-    }
-
-    #[inline(always)]
-    pub fn acquire(&self) -> [u32; 4] {
-        load_unit!(self, "acquire")
+        let mut words = [0; 4];
+        self.load_if(true, &mut words);
+        words
     }
 
     #[inline(always)]
     pub fn store(&self, words: [u32; 4]) {
         let [low, high]: [u64; 2] = bytemuck::cast(words);
         access!(
-            self.0[0].0, "{{ .reg .b128 unit; mov.b128 unit, {{{low}, {high}}}; st.relaxed.sys.global.b128 [{at}], unit; }}";
+            self.0[0].0,
+            "{{ .reg .b128 unit; mov.b128 unit, {{{low}, {high}}}; st.relaxed.sys.global.b128 [{at}], unit; }}";
             low = in(reg64) low, high = in(reg64) high
         );
     }

@@ -12,7 +12,7 @@ pub use memory::*;
 
 /// How long the lead may keep finished work unpublished while more is running. A release costs
 /// about half a microsecond.
-pub const PUBLISH_INTERVAL_NS: u64 = 5_000;
+pub const PUBLISH_INTERVAL_NS: u64 = 10_000;
 
 macro_rules! special_register {
     ($(#[$doc:meta])* $name:ident, $register:literal) => {
@@ -56,10 +56,18 @@ pub fn now() -> u64 {
     time
 }
 
-/// Whether this lane compares the time with the deadline after each step. Here all can, at once.
 #[inline(always)]
-pub fn watches_clock(_lane: u32, _lanes: u32) -> bool {
-    true
+pub fn is_before(deadline: u64) -> bool {
+    now() < deadline
+}
+
+/// `value`, of which the compiler then knows nothing.
+#[inline(always)]
+pub fn opaque(value: u32) -> u32 {
+    let copy;
+    // SAFETY: copies a register.
+    unsafe { asm!("mov.u32 {}, {};", out(reg32) copy, in(reg32) value, options(nomem)) };
+    copy
 }
 
 /// Suspends the thread for about `ns`.
@@ -72,10 +80,6 @@ pub fn sleep(ns: u64) {
 /// Marks a turn of a spin loop. A GPU schedules its warps by itself.
 #[inline(always)]
 pub fn relax() {}
-
-/// Lets the lead look at the workers' progress. On a GPU it is looking all the time.
-#[inline(always)]
-pub fn checkpoint() {}
 
 /// Ends this thread. Unlike a trap, this leaves the CUDA context healthy.
 #[inline(always)]

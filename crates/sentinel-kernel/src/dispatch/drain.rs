@@ -1,0 +1,159 @@
+//! How the lead runs a queue that has work.
+//!
+//! A release waits for the reads that are in flight. So under a backlog the next batch is fetched
+//! while this one runs, and completions are published now and then; otherwise the completion goes
+//! out first, since someone is probably waiting for it.
+
+use super::block::{BUFFER, Order};
+use super::crew::News;
+use super::fetch::{Batch, Fetchers, LOAD};
+use super::lead::Lead;
+use crate::arch;
+use crate::wire::{BATCH, Control, Kind, Launch, MAX_PACKETS};
+
+/// How long a busy queue runs before the lead looks up from it.
+const TURN_NS: u64 = 100_000;
+/// A batch of this many packets is a sign of a backlog.
+const BACKLOG: u32 = 2 * LOAD;
+
+impl Lead {
+    /// Runs batches until the queue is empty or its turn is over. The first is the packet that a
+    /// poll found, with these `flags`, which the workers may have `started`.
+    #[inline(never)]
+    pub fn drain(&self, flags: Control, started: bool) {
+        let mut began = arch::now();
+        // Knowing the first round, the optimiser would copy the whole loop for it.
+        let (mut turn_began, mut goes_on, mut round) = (began as u32, true, arch::opaque(0));
+        let mut batch = Batch {
+            start: 0,
+            end: u32::from(!flags.has(Control::MORE)),
+            flags,
+        };
+        let mut with_workers = started;
+        loop {
+            let backlog = batch.packets() >= BACKLOG;
+            let spare = if batch.start == 0 { BUFFER } else { 0 };
+            let early = goes_on && (backlog || round > 1 || round == 0 && self.expects_more.get());
+            let mut fetching = early && self.fetch(batch.packets(), batch, spare);
+            if with_workers {
+                self.attend(batch.flags);
+            } else {
+                goes_on &= self.step_through(batch);
+            }
+            goes_on &= !self.leaving.get();
+            if batch.packets() > 0 {
+                self.ledger
+                    .note_timing(arch::now() - began, batch.packets());
+            }
+            if !(backlog && fetching) {
+                self.ledger.publish();
+            }
+            fetching = fetching || goes_on && self.fetch(0, batch, spare);
+            if !fetching {
+                return;
+            }
+
+            batch = Fetchers.collect(spare);
+            began = arch::now();
+            if round == 0 {
+                self.expects_more.set(batch.packets() > 0);
+            }
+            // A launch must get somewhere, even if its first command is large and its time short.
+            let late = began >= self.deadline.get() && (round > 0 || started);
+            if !goes_on || late || batch.packets() == 0 {
+                return self.ledger.publish();
+            }
+            with_workers = self.start(batch);
+            goes_on = self.may_go_on(began, &mut turn_began);
+            round += 1;
+        }
+    }
+
+    /// Asks for the batch after `last`, of which `unfinished` packets are still to run, unless this
+    /// launch's goal lies before it.
+    #[inline(always)]
+    fn fetch(&self, unfinished: u32, last: Batch, spare: u32) -> bool {
+        let position = self.ledger.done.get() + u64::from(unfinished);
+        let mut packets = match last.packets() {
+            0 => MAX_PACKETS as u32,
+            BACKLOG.. => BATCH,
+            _ => BACKLOG,
+        };
+        let Launch {
+            goal, goal_queue, ..
+        } = self.launch.get();
+        if goal != 0 && goal_queue as u32 == self.ledger.queue.get() {
+            packets = goal.saturating_sub(position).min(packets.into()) as u32;
+        }
+        if packets > 0 {
+            Fetchers.request(self.ledger.ring.get(), position, spare, packets);
+        }
+        packets > 0
+    }
+
+    /// Hands a batch to the workers, unless it needs the lead's help.
+    #[inline(always)]
+    fn start(&self, batch: Batch) -> bool {
+        if batch.flags.has(Control::SPECIAL) {
+            return false;
+        }
+        let lone = arch::block_memory().control(batch.start).packets() == batch.packets();
+        if lone {
+            self.ledger.publish();
+        }
+        self.hand(self.order(batch.start, batch.end, if lone { Order::LONE } else { 0 }));
+        true
+    }
+
+    /// Whether a busy queue may have another batch.
+    #[inline(always)]
+    fn may_go_on(&self, now: u64, turn_began: &mut u32) -> bool {
+        if self.member.news() != News::Nothing {
+            return false;
+        }
+        if u64::from((now as u32).wrapping_sub(*turn_began)) < TURN_NS {
+            return true;
+        }
+        *turn_began = now as u32;
+        self.note_work(now);
+        let (launch, signals) = (self.launch.get(), self.context().settings.signals.get());
+        self.queues.get().is_power_of_two()
+            && (launch.goal != 0 || signals.retire.load() < launch.number)
+    }
+
+    /// Runs a batch that has waits or grid commands, a stretch of one sort at a time. Returns
+    /// whether it got to the end; if not, the rest is fetched again later.
+    #[inline(never)]
+    fn step_through(&self, batch: Batch) -> bool {
+        let (memory, mut at) = (arch::block_memory(), batch.start);
+        while at < batch.end && !self.leaving.get() {
+            let head = memory.staged(at).head();
+            let (control, [low, high, ..]) = (head.control(), head.0[0]);
+            if control.is(Kind::Wait) {
+                self.ledger.publish();
+                let value = u64::from(high) << 32 | u64::from(low);
+                if !self.ledger.pass(control, value, &self.context().queues) {
+                    return false;
+                }
+                at += 1;
+                continue;
+            }
+            let mut end = at;
+            while end < batch.end {
+                let other = memory.control(end);
+                if other.is(Kind::Wait) || other.is(Kind::Grid) != control.is(Kind::Grid) {
+                    break;
+                }
+                end += other.packets();
+            }
+            if !control.is(Kind::Grid) {
+                self.hand(self.order(at, end, 0));
+                self.attend(batch.flags);
+            } else if self.lead_run(at, end) < end {
+                return false;
+            }
+            at = end;
+        }
+        true
+    }
+}

@@ -1,0 +1,131 @@
+//! How the lead gives the workers an order, and accounts for what they did with it.
+
+use super::block::{FAULTED, FINISHED, LEFT, ORDERED, Order, Report, Tracing, handover_threads};
+use super::lead::Lead;
+use crate::arch::{self, block_memory};
+use crate::fault::Faults;
+use crate::wire::{Control, Link, MAX_QUEUES};
+
+impl Lead {
+    /// An order for the packets from `start`, which is the queue's next, to `end`.
+    #[inline(always)]
+    pub fn order(&self, start: u32, end: u32, flags: u32) -> Order {
+        let position = self.ledger.done.get() + u64::from(end - start);
+        block_memory().report.set(Report {
+            completed: self.ledger.completed(),
+            position,
+        });
+        // A traced command is never lone, since its span must be out before its completion.
+        let flags = if self.trace_from(start) {
+            Order::TRACED
+        } else {
+            flags
+        };
+        Order::new(start, end, flags, self.deadline.get())
+    }
+
+    /// If tracing is on, tells the workers that `start` is the queue's next packet.
+    #[inline(always)]
+    pub fn trace_from(&self, start: u32) -> bool {
+        let traced = self.ledger.traced.get();
+        if traced {
+            let trace = self.context().queues[self.ledger.queue.get() as usize % MAX_QUEUES].trace;
+            let origin = self.ledger.done.get().wrapping_sub(start.into());
+            block_memory().tracing.set(Tracing { trace, origin });
+        }
+        traced
+    }
+
+    /// Leaves an order for the workers, who are idle, without waking them.
+    #[inline(always)]
+    pub fn prepare(&self, order: Order) {
+        block_memory().running(0).set(order.start());
+        block_memory().order.set(order);
+    }
+
+    #[inline(always)]
+    pub fn hand(&self, order: Order) {
+        let memory = block_memory();
+        memory.first.copy_from(memory.place(order.start()));
+        self.prepare(order);
+        arch::barrier_arrive::<ORDERED>(handover_threads());
+    }
+
+    /// Sees the current order through, and accounts for what the workers got done.
+    #[inline(always)]
+    pub fn attend(&self, flags: Control) {
+        let order = block_memory().order.get();
+        let wrote = flags.has(Control::TOUCHES) || order.has(Order::TRACED);
+        let seen = if order.has(Order::LONE) {
+            order.start()
+        } else {
+            self.watch(order, wrote)
+        };
+        let alarm = self.await_workers();
+        // Workers only ever leave at the end of a step.
+        let end = if alarm & LEFT != 0 {
+            block_memory().running(0).get() >> 16
+        } else {
+            order.end()
+        };
+        self.finish(seen, end, alarm & FAULTED != 0, wrote);
+        if order.has(Order::LONE) && alarm == 0 {
+            self.ledger.note_published();
+        }
+    }
+
+    /// Publishes the workers' progress until they are through. Returns what it has accounted for.
+    #[inline(always)]
+    pub fn watch(&self, order: Order, wrote: bool) -> u32 {
+        let (memory, mut seen) = (block_memory(), order.start());
+        self.ledger.start_clock();
+        loop {
+            self.ledger.publish_if_due();
+            arch::relax();
+            let (reached, alarm) = (memory.running(0).acquire() & 0xffff, memory.alarm.acquire());
+            if reached == order.end() || alarm & LEFT != 0 {
+                return seen;
+            }
+            if reached != seen {
+                self.finish(seen, reached, alarm & FAULTED != 0, wrote);
+                seen = reached;
+            }
+        }
+    }
+
+    /// Waits for the end of the current order, and takes its alarm.
+    #[inline(always)]
+    pub fn await_workers(&self) -> u32 {
+        arch::barrier_sync::<FINISHED>(handover_threads());
+        let alarm = block_memory().alarm.get();
+        if alarm != 0 {
+            block_memory().alarm.set(0);
+            self.workers_gone.set(alarm & LEFT != 0);
+            self.leaving.raise_if(alarm & LEFT != 0);
+        }
+        alarm
+    }
+
+    /// Accounts for the packets from `start`, the queue's next, to `end`.
+    #[inline(always)]
+    pub fn finish(&self, start: u32, end: u32, faulted: bool, wrote: bool) {
+        if faulted {
+            self.ledger
+                .collect_faults(self.faults_of(self.member.rank.get()), start, end);
+        }
+        self.ledger.advance(end - start, wrote || faulted);
+    }
+
+    #[inline(always)]
+    fn faults_of(&self, rank: u32) -> &'static Faults {
+        self.context().settings.faults.at(rank as usize)
+    }
+
+    /// Has the workers record their faults with the block of this rank.
+    #[inline(always)]
+    pub fn record_faults_with(&self, rank: u32) {
+        block_memory()
+            .faults
+            .set(Link::within(self.faults_of(rank)));
+    }
+}
