@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use sentinel_build::Compiler;
 use xshell::{Cmd, Shell, cmd};
@@ -24,6 +24,8 @@ pub enum Step {
     ClippyCpu,
     /// Clippy on device code
     ClippyGpu,
+    /// Clippy on the fuzz targets, which are a workspace of their own
+    ClippyFuzz,
     /// rustdoc
     Doc,
     /// Build with the `cuda` feature, and assemble each PTX file
@@ -37,13 +39,14 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
     steps::run_all(chosen, |step| match step {
         Step::Format => format(sh),
         Step::Shell => shell(sh),
-        Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets"]).run()?),
+        Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets", "--locked"]).run()?),
         Step::ClippyCpu => Ok(clippy(
             sh,
             &["--workspace", "--all-targets", "--no-default-features"],
         )
         .run()?),
         Step::ClippyGpu => clippy_gpu(sh),
+        Step::ClippyFuzz => clippy_fuzz(sh),
         Step::Doc => doc(sh),
         Step::Ptxas => ptxas(sh),
         Step::Aarch64 => aarch64(sh),
@@ -51,7 +54,10 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
 }
 
 fn format(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo fmt --all --check").run()?)
+    // Unlike `cargo fmt`, this also finds files outside the workspace's modules.
+    let sources = crate::files(sh, &["*.rs"])?;
+    let rustfmt = cmd!(sh, "rustfmt --check --edition=2024 {sources...}");
+    Ok(rustfmt.secret().quiet().run().context("run `cargo fmt`")?)
 }
 
 fn shell(sh: &Shell) -> Result<()> {
@@ -65,7 +71,7 @@ fn shell(sh: &Shell) -> Result<()> {
 fn clippy<'a>(sh: &'a Shell, selection: &[impl AsRef<std::ffi::OsStr>]) -> Cmd<'a> {
     cmd!(
         sh,
-        "cargo clippy --locked --keep-going {selection...} -- --deny=warnings"
+        "cargo clippy --keep-going {selection...} -- --deny=warnings"
     )
 }
 
@@ -83,6 +89,15 @@ fn clippy_gpu(sh: &Shell) -> Result<()> {
     Compiler::new(Compiler::OLDEST_SM, rust_src)?.configure(&mut clippy, &cache, &[])?;
     ensure!(clippy.status()?.success(), "clippy failed on device code");
     Ok(())
+}
+
+fn clippy_fuzz(sh: &Shell) -> Result<()> {
+    // The same versions of dependencies as the workspace.
+    sh.copy_file("Cargo.lock", "fuzz")?;
+    let clippy = clippy(sh, &["--manifest-path=fuzz/Cargo.toml"]);
+    Ok(clippy
+        .env("CARGO_TARGET_DIR", Workspace::load(sh)?.target_directory)
+        .run()?)
 }
 
 fn doc(sh: &Shell) -> Result<()> {

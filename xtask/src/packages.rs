@@ -60,7 +60,9 @@ impl<'a> Outside<'a> {
         cmd!(sh, "git add .").run()?;
         cmd!(sh, "git {author...} commit --quiet --message=Snapshot").run()?;
         sh.change_dir(dir);
-        // One target folder, so that the steps share their dependencies.
+        // One target folder and one cheap profile, so that the steps share their dependencies.
+        sh.set_var("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+        sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
         sh.set_var("CARGO_TARGET_DIR", dir.join("target"));
         Ok(Self {
             sh,
@@ -99,7 +101,7 @@ impl<'a> Outside<'a> {
     fn package(&self) -> Result<()> {
         let sh = self.sh;
         let in_repository = sh.push_dir(&self.repository);
-        cmd!(sh, "cargo package --workspace").run()?;
+        cmd!(sh, "cargo package --workspace --no-metadata").run()?;
         drop(in_repository);
 
         // Nothing is published, so the packages stand in for the registry through `[patch]`.
@@ -107,7 +109,9 @@ impl<'a> Outside<'a> {
         let mut patches = "\n[patch.crates-io]\n".to_owned();
         for file in sh.read_dir(self.dir.join("target/package"))? {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            if let Some(folder) = name.strip_suffix(".crate") {
+            if let Some(folder) = name.strip_suffix(".crate")
+                && folder.starts_with("sentinel-")
+            {
                 cmd!(sh, "tar --extract --file {file} --directory {unpacked}")
                     .quiet()
                     .run()?;
@@ -115,7 +119,7 @@ impl<'a> Outside<'a> {
                 patches += &format!("{package}.path = {:?}\n", unpacked.join(folder));
             }
         }
-        let _in_project = self.starter("packaged", "version = \"*\"")?;
+        let _in_project = self.starter("packaged", "registry = \"crates-io\"")?;
         sh.write_file("Cargo.toml", sh.read_file("Cargo.toml")? + &patches)?;
         self.run_with_ptx(&[])
     }
