@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use sentinel_kernel::Table;
 use sentinel_kernel::internal::HandlerInfo;
 use sentinel_kernel::wire::{
-    Context, FAULT_BYTES, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot,
+    Context, Desk, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot,
     Span, Status, Trace,
 };
 
@@ -166,7 +166,7 @@ impl Shared {
             let settings = Settings {
                 signals: Link::new(self.signals.address()),
                 state: Link::new(state_copy),
-                faults: Link::new(allocate(blocks as usize * FAULT_BYTES)?),
+                desks: Link::new(allocate(blocks as usize * size_of::<Desk>())?),
                 blocks: blocks.into(),
                 scratch_bytes: scratch_bytes as u64,
                 lifetime_ns: nanoseconds(residency.renewal().saturating_mul(2)),

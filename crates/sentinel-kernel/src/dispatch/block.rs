@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::lead::Lead;
-use crate::arch::{self, Flag, Local};
+use crate::arch::{self, Beacon, Flag, Local};
 use crate::fault::Faults;
 use crate::wire::{
     BATCH, Control, FETCH_WARPS, HostWord, Link, MAX_LANES, Ring, SERVICE_THREADS, Trace,
@@ -29,6 +29,9 @@ pub const ANSWERED: u32 = 5;
 pub const FAULTED: u32 = 1;
 /// In [`BlockMemory::alarm`]: the workers have ended their step and exited.
 pub const LEFT: u32 = 2;
+
+/// As the workers' progress: they are through with the order, or have left.
+pub const THROUGH: u32 = u32::MAX;
 
 /// The threads at [`ORDERED`] and [`FINISHED`]: the workers and one other warp.
 #[inline(always)]
@@ -212,14 +215,16 @@ pub struct BlockMemory {
     /// Each fetch warp's answer.
     pub answers: [Local<u32>; FETCH_WARPS as usize],
     pub tracing: Local<Tracing>,
+    /// Where lane 0 shows the lead how far the order has got.
+    pub progress: Local<Link<Beacon>>,
     /// Where the workers record faults: in a grid command, with the leading block.
     pub faults: Local<Link<Faults>>,
     pub lead: Lead,
     /// Each lane's value in a reduction.
     posted: [Local<u64>; MAX_LANES as usize],
-    /// Each lane's current command and, in the high half, where its step ends. Lane 0 always has
-    /// the step's first, so the lead learns from it what is done.
-    running: [Flag; MAX_LANES as usize],
+    /// Each lane's current command and, in the high half, where its step ends. Lane 0 has one
+    /// in every step.
+    running: [Local<u32>; MAX_LANES as usize],
     /// The lanes of each warp that have exited.
     pub exited: [Flag; WARP as usize],
     /// Not 0 once any has.
@@ -266,14 +271,8 @@ impl BlockMemory {
     }
 
     #[inline(always)]
-    pub fn running(&self, lane: u32) -> &Flag {
+    pub fn running(&self, lane: u32) -> &Local<u32> {
         element(&self.running, lane)
-    }
-
-    /// Says that a lane is starting the command at `at`, in a step that ends at `end`.
-    #[inline(always)]
-    pub fn announce(&self, lane: u32, at: u32, end: u32) {
-        self.running(lane).publish(at + (end << 16));
     }
 }
 

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::block::{BlockMemory, Packet};
 use super::meeting;
+use crate::arch::Beacon;
 use crate::command::{Decoder, Layout, ReplyTo};
 use crate::scope::Seat;
 use crate::table::Visitor;
@@ -16,12 +17,23 @@ use crate::{Argument, Command, Handler, Scope, Table, arch};
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub memory: &'a BlockMemory,
+    pub progress: &'a Beacon,
     pub seat: Seat,
     pub at: u32,
     pub head: Packet,
 }
 
 impl<'a> Call<'a> {
+    /// Says that this lane is starting the command, in a step that ends at `end`. On the `first`
+    /// lane, that also means that all before it is done.
+    #[inline(always)]
+    pub fn announce(self, first: bool, end: u32) {
+        self.memory
+            .running(self.seat.lane)
+            .set(self.at + (end << 16));
+        self.progress.set_if(first, self.at);
+    }
+
     #[inline(always)]
     fn execute<H: Command<'a> + Handler<R>, R: Pod>(self) {
         let mut decoder = Decoder::new(self.head, self.memory.staged(self.at));
@@ -80,6 +92,12 @@ impl<'a, State> Visitor<'a, State> for Once<'a> {
     }
 }
 
+/// Lets a closure carry an attribute, which only an argument may.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// Where a series stopped.
 pub struct Next {
     pub at: u32,
@@ -120,25 +138,32 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
             deadline,
         } = self;
         call.seat = call.seat.fresh();
-        loop {
-            let current = call;
-            call.memory
-                .announce(call.seat.lane, call.at, call.at + packets);
-            call.at = arch::opaque(call.at + packets);
-            call.head = call.memory.staged(call.at).head();
-            execute(current);
-            let in_time = arch::is_before(deadline);
-            let (votes, all) = match TOGETHER {
-                true => (meeting::vote(call.seat.lanes, in_time), call.seat.lanes),
-                false => (u32::from(in_time), 1),
-            };
-            let control = call.head.control();
-            if (votes != all) | (control != like) {
-                return Next {
-                    at: call.at,
-                    control,
-                    votes,
+        let all = if TOGETHER { call.seat.lanes } else { 1 };
+        let mut round = inlined(
+            #[inline(always)]
+            || {
+                let current = call;
+                call.at = arch::opaque(call.at + packets);
+                current.announce(!TOGETHER || call.seat.lane == 0, call.at);
+                call.head = call.memory.staged(call.at).head();
+                execute(current);
+                let in_time = arch::is_before(deadline);
+                let votes = if TOGETHER {
+                    meeting::vote(all, in_time)
+                } else {
+                    in_time.into()
                 };
+                let (at, control) = (call.at, call.head.control());
+                ((votes != all) | (control != like)).then_some(Next { at, control, votes })
+            },
+        );
+        loop {
+            if let Some(next) = round() {
+                return next;
+            }
+            // The jump back is a tenth of a tiny thread command.
+            if !TOGETHER && let Some(next) = round() {
+                return next;
             }
         }
     }

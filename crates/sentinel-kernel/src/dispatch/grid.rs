@@ -29,6 +29,7 @@ impl Lead {
             at = order.end();
         }
         if !alone {
+            self.ledger.publish();
             self.member.unlock();
         }
         at
@@ -93,7 +94,7 @@ impl Lead {
     fn meet(&self) -> bool {
         let deadline = self.deadline.get();
         let alarm = self.await_workers();
-        let leaving = (alarm & LEFT != 0) | !arch::is_before(deadline);
+        let leaving = (alarm & LEFT != 0) | (arch::now() >= deadline);
         let verdict = self.member.meet(Verdict {
             leaving,
             faulted: alarm & FAULTED != 0,

@@ -1,10 +1,11 @@
 //! How the lead gives the workers an order, and accounts for what they did with it.
 
-use super::block::{FAULTED, FINISHED, LEFT, ORDERED, Order, Report, Tracing, handover_threads};
+use super::block::{
+    FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing, handover_threads,
+};
 use super::lead::Lead;
 use crate::arch::{self, block_memory};
-use crate::fault::Faults;
-use crate::wire::{Control, Link, MAX_QUEUES};
+use crate::wire::{Control, Desk, Link, MAX_QUEUES};
 
 impl Lead {
     /// An order for the packets from `start`, which is the queue's next, to `end`.
@@ -39,7 +40,13 @@ impl Lead {
     /// Leaves an order for the workers, who are idle, without waking them.
     #[inline(always)]
     pub fn prepare(&self, order: Order) {
-        block_memory().running(0).set(order.start());
+        if !order.has(Order::LONE) {
+            block_memory()
+                .progress
+                .get()
+                .get()
+                .set_if(true, order.start());
+        }
         block_memory().order.set(order);
     }
 
@@ -79,17 +86,22 @@ impl Lead {
     pub fn watch(&self, order: Order, wrote: bool) -> u32 {
         let (memory, mut seen) = (block_memory(), order.start());
         self.ledger.start_clock();
+        let progress = memory.progress.get().get();
         loop {
-            self.ledger.publish_if_due();
-            arch::relax();
-            let (reached, alarm) = (memory.running(0).acquire() & 0xffff, memory.alarm.acquire());
-            if reached == order.end() || alarm & LEFT != 0 {
+            let reached = progress.get();
+            if reached == THROUGH {
+                // Under a backlog, orders may all be this short.
+                if self.ledger.is_due(0) {
+                    self.ledger.publish();
+                }
                 return seen;
             }
-            if reached != seen {
-                self.finish(seen, reached, alarm & FAULTED != 0, wrote);
+            if self.ledger.is_due(reached - seen) {
+                self.finish(seen, reached, memory.alarm.acquire() & FAULTED != 0, wrote);
+                self.ledger.publish();
                 seen = reached;
             }
+            arch::relax();
         }
     }
 
@@ -111,14 +123,14 @@ impl Lead {
     pub fn finish(&self, start: u32, end: u32, faulted: bool, wrote: bool) {
         if faulted {
             self.ledger
-                .collect_faults(self.faults_of(self.member.rank.get()), start, end);
+                .collect_faults(&self.desk(self.member.rank.get()).faults, start, end);
         }
         self.ledger.advance(end - start, wrote || faulted);
     }
 
     #[inline(always)]
-    fn faults_of(&self, rank: u32) -> &'static Faults {
-        self.context().settings.faults.at(rank as usize)
+    pub fn desk(&self, rank: u32) -> &'static Desk {
+        self.context().settings.desks.at(rank as usize)
     }
 
     /// Has the workers record their faults with the block of this rank.
@@ -126,6 +138,6 @@ impl Lead {
     pub fn record_faults_with(&self, rank: u32) {
         block_memory()
             .faults
-            .set(Link::within(self.faults_of(rank)));
+            .set(Link::within(&self.desk(rank).faults));
     }
 }

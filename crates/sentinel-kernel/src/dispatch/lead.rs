@@ -8,7 +8,7 @@ use super::crew::{self, Member, News};
 use super::fetch::Fetchers;
 use super::ledger::Ledger;
 use crate::arch::{self, Local};
-use crate::wire::{Context, Launch, MAX_QUEUES};
+use crate::wire::{Context, Launch, Link, MAX_QUEUES};
 
 /// Polls between two looks at the clock and at the host's wishes, when there is nothing else to do.
 const POLLS: u32 = 16;
@@ -82,6 +82,9 @@ impl Lead {
         self.last_work.set(now);
         self.expects_more.set(false);
         self.record_faults_with(self.member.rank.get());
+        memory
+            .progress
+            .set(Link::within(&self.desk(self.member.rank.get()).progress));
         memory.alarm.set(0);
         memory.short_handed.set(0);
         memory.exited.iter().for_each(|lanes| lanes.set(0));

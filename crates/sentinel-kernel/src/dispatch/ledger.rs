@@ -80,7 +80,7 @@ impl Ledger {
         self.unreleased.set(false);
     }
 
-    /// Says that commands are starting, so that [`publish_if_due`](Self::publish_if_due) does not
+    /// Says that commands are starting, so that [`is_due`](Self::is_due) does not
     /// count the time that the queue was idle.
     #[inline(always)]
     pub fn start_clock(&self) {
@@ -89,14 +89,14 @@ impl Ledger {
         }
     }
 
-    /// Publishes if the host has waited long enough, or may soon run out of room.
+    /// Whether, with `more` packets finished, the host has waited long enough for news of some, or
+    /// may soon run out of room.
     #[inline(always)]
-    pub fn publish_if_due(&self) {
-        let half_a_ring = (2 * self.unpublished.get()) >> self.ring.get().shift as u32 != 0;
+    pub fn is_due(&self, more: u32) -> bool {
+        let unpublished = self.unpublished.get() + more;
+        let half_a_ring = (2 * unpublished) >> self.ring.get().shift as u32 != 0;
         let waited = (arch::now() as u32).wrapping_sub(self.since.get());
-        if (u64::from(waited) + 1 > PUBLISH_INTERVAL_NS) | half_a_ring {
-            self.publish();
-        }
+        (unpublished != 0) & ((u64::from(waited) + 1 > PUBLISH_INTERVAL_NS) | half_a_ring)
     }
 
     /// Tells the host how long the latest batch took.

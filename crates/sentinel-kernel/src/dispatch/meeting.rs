@@ -7,7 +7,7 @@
 
 use core::panic::Location;
 
-use super::block::{FAULTED, FINISHED, LEFT, STEP, handover_threads};
+use super::block::{FAULTED, FINISHED, LEFT, STEP, THROUGH, handover_threads};
 use crate::wire::{Cause, SERVICE_THREADS, WARP};
 use crate::{Fault, arch};
 
@@ -28,7 +28,7 @@ pub fn record(fault: Fault) {
         .faults
         .get()
         .get()
-        .record(memory.running(lane()).acquire() & 0xffff, fault);
+        .record(memory.running(lane()).get() & 0xffff, fault);
     memory.alarm.raise(FAULTED);
 }
 
@@ -141,7 +141,9 @@ fn drop_out() -> ! {
 #[cold]
 #[inline(never)]
 fn leave() -> ! {
-    arch::block_memory().alarm.raise(LEFT);
+    let memory = arch::block_memory();
+    memory.alarm.raise(LEFT);
+    memory.progress.get().get().set_if(true, THROUGH);
     arch::barrier_arrive::<FINISHED>(handover_threads());
     arch::exit()
 }

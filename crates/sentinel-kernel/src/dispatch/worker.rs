@@ -6,9 +6,12 @@
 //! A lone warp pays some 5 cycles for each instruction and 20 for each branch, and a tiny command
 //! has 100 in all. Read the SASS after any change here.
 
-use super::block::{BlockMemory, FINISHED, ORDERED, Order, Packet, handover_threads};
+use super::block::{
+    BlockMemory, FINISHED, ORDERED, Order, Packet, Report, THROUGH, handover_threads,
+};
 use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
+use crate::arch::Beacon;
 use crate::scope::Seat;
 use crate::wire::{Control, Kind, Launch, SERVICE_THREADS, WARP};
 use crate::{Table, arch};
@@ -17,8 +20,10 @@ use crate::{Table, arch};
 #[derive(Clone, Copy)]
 struct Worker {
     memory: &'static BlockMemory,
+    progress: &'static Beacon,
     seat: Seat,
     order: Order,
+    report: Report,
 }
 
 /// Carries out orders until told to go home.
@@ -36,10 +41,13 @@ pub fn serve<T: Table>(launch: Launch) {
     loop {
         arch::barrier_sync::<ORDERED>(handover_threads());
         let (mut order, mut head) = (memory.order.get(), memory.first.get());
+        let (report, progress) = (memory.report.get(), memory.progress.get().get());
         order.deadline = meeting::own_deadline(seat.lane, order.deadline);
         let (worker, mut at) = (
             Worker {
                 memory,
+                progress,
+                report,
                 seat,
                 order,
             },
@@ -61,7 +69,7 @@ pub fn serve<T: Table>(launch: Launch) {
             }
             head = memory.staged(at).head();
         }
-        memory.announce(seat.lane, at, at);
+        progress.set_if(seat.lane == 0, THROUGH);
         arch::barrier_arrive::<FINISHED>(handover_threads());
     }
 }
@@ -72,6 +80,7 @@ impl Worker {
     fn call(self, at: u32, head: Packet) -> Call<'static> {
         Call {
             memory: self.memory,
+            progress: self.progress,
             seat: self.seat,
             at,
             head,
@@ -83,20 +92,19 @@ impl Worker {
     fn alone<T: Table>(self, mut at: u32, mut head: Packet) -> u32 {
         let mut in_time = true;
         if self.seat.lane == 0 {
-            let first = head.control();
             loop {
                 let next = Series::<false>::run::<T>(
                     self.call(at, head),
                     head.control(),
                     self.order.deadline,
                 );
+                self.report(true, true, head.control());
                 (at, in_time) = (next.at, next.votes != 0);
                 if !(in_time & next.control.is_ordered_thread()) {
                     break;
                 }
                 head = self.memory.staged(at).head();
             }
-            self.report(true, first);
             self.memory.resume.set(at);
         }
         meeting::settle(self.seat.lanes, meeting::vote(self.seat.lanes, in_time));
@@ -113,7 +121,7 @@ impl Worker {
         self.seat.block = self.order.rank();
         loop {
             let next = Series::<true>::run::<T>(self.call(at, head), like, self.order.deadline);
-            self.report((self.seat.lane == 0) & (next.votes == lanes), control);
+            self.report(self.seat.lane == 0, next.votes == lanes, control);
             meeting::settle(lanes, next.votes);
             self.seat.block += self.order.present();
             if !control.is(Kind::Grid) | (self.seat.block >= self.seat.blocks) {
@@ -132,32 +140,34 @@ impl Worker {
         if let Some(at) = own {
             let (head, started) = (self.memory.staged(at).head(), arch::now());
             let on_a_warp = head.control().is(Kind::Warp);
-            self.memory.announce(lane, at, end);
+            self.call(at, head).announce(lane == 0, end);
             Once::run::<T>(self.call(at, head));
             if on_a_warp {
                 meeting::end_warp();
             }
             self.trace(!on_a_warp | lane.is_multiple_of(WARP), at, started);
         }
-        meeting::settle(
-            lanes,
-            meeting::vote(lanes, arch::is_before(self.order.deadline)),
-        );
-        self.report(lane == 0, self.memory.control(start));
+        let in_time = arch::is_before(self.order.deadline);
+        meeting::settle(lanes, meeting::vote(lanes, in_time));
+        self.report(lane == 0, true, self.memory.control(start));
         end
     }
 
-    /// Has `this_lane` tell the host that a lone command has succeeded, sooner than the lead could.
+    /// Has `this_lane` tell the host that a lone command has succeeded, if it `ended`,
+    /// sooner than the lead could.
     #[inline(always)]
-    fn report(self, this_lane: bool, control: Control) {
-        let reports = this_lane & self.order.has(Order::LONE);
-        let report = self.memory.report.get();
-        if self.memory.alarm.is_clear_if(reports) {
-            if control.has(Control::TOUCHES) {
-                arch::release_fence();
-            }
-            report.completed.get().store(report.position);
-        }
+    fn report(self, this_lane: bool, ended: bool, control: Control) {
+        let Report {
+            completed,
+            position,
+        } = self.report;
+        let clean = self
+            .memory
+            .alarm
+            .is_clear_if(this_lane & self.order.has(Order::LONE));
+        completed
+            .get()
+            .announce_if(clean & ended, control.has(Control::TOUCHES), position);
     }
 
     /// Has `this_lane` record that the command at `at` ran from `started` until now, if tracing is on.

@@ -1,6 +1,7 @@
 //! What a bus keeps in device memory, so that its kernel can park and be launched again.
 
 use super::{DeviceWord, Line, Link, Ring, Signals, Slot, Span, Status};
+use crate::arch::Beacon;
 use crate::fault::Faults;
 
 /// The most queues that a bus can have.
@@ -13,8 +14,6 @@ pub const SERVICE_THREADS: u32 = WARP * (1 + FETCH_WARPS);
 pub const MAX_LANES: u32 = 1024 - SERVICE_THREADS;
 /// The shared memory that each block needs before its scratch memory.
 pub const BLOCK_BYTES: usize = size_of::<crate::dispatch::BlockMemory>();
-/// The zeroed device memory that each block needs at [`Settings::faults`].
-pub const FAULT_BYTES: usize = size_of::<Faults>();
 
 pub(crate) const FETCH_WARPS: u32 = 4;
 /// The packets that one fetch warp reads at once.
@@ -44,8 +43,8 @@ pub struct Settings {
     pub signals: Link<Signals>,
     /// The table's state value.
     pub state: Link<u8>,
-    /// [`FAULT_BYTES`] for each block.
-    pub faults: Link<Faults>,
+    /// One for each block.
+    pub desks: Link<Desk>,
     /// Blocks in a launch.
     pub blocks: u64,
     /// Scratch memory in each block.
@@ -60,6 +59,14 @@ pub struct Settings {
     pub backoff_first_ns: u64,
     /// The longest pause between idle polls.
     pub backoff_last_ns: u64,
+}
+
+/// One block's own part of device memory. It starts zeroed.
+#[repr(C)]
+pub struct Desk {
+    /// The place in the block's buffers before which the workers have finished.
+    pub(crate) progress: Beacon,
+    pub(crate) faults: Faults,
 }
 
 /// Where one queue lives in pinned memory.

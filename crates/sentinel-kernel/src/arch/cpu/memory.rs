@@ -9,9 +9,8 @@ use core::sync::atomic::{AtomicU64, fence};
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU64, fence};
 
-use super::scheduler::{Pause, pause, thread_index};
+use super::scheduler::{Pause, pause};
 use crate::arch::Update;
-use crate::wire::SERVICE_THREADS;
 
 /// The shared memory that the GPU half skips before a block's own.
 pub const SHARED_OFFSET: usize = 16;
@@ -59,18 +58,29 @@ impl Flag {
         self.get()
     }
 
-    /// Writes `value`. The first lane, which the lead watches, also gives it a turn.
     #[inline]
-    pub fn publish(&self, value: u32) {
-        self.set(value);
-        if thread_index() == SERVICE_THREADS {
+    pub fn raise(&self, bits: u32) -> u32 {
+        self.0.replace(self.get() | bits)
+    }
+}
+
+/// A word that one thread of a block writes all the time, and another watches.
+#[repr(C, align(128))]
+pub struct Beacon(Flag);
+
+impl Beacon {
+    /// If `condition` holds, writes `value` and gives the watcher a turn.
+    #[inline]
+    pub fn set_if(&self, condition: bool, value: u32) {
+        if condition {
+            self.0.set(value);
             pause(Pause::Checkpoint);
         }
     }
 
     #[inline]
-    pub fn raise(&self, bits: u32) -> u32 {
-        self.0.replace(self.get() | bits)
+    pub fn get(&self) -> u32 {
+        self.0.get()
     }
 }
 
@@ -106,6 +116,12 @@ impl<const SYSTEM: bool> Word<SYSTEM> {
 }
 
 impl Word<true> {
+    pub(crate) fn announce_if(&self, condition: bool, _release: bool, value: u64) {
+        if condition {
+            self.release(value);
+        }
+    }
+
     /// Raises a word that only the host writes to at least `value`.
     pub fn raise_to(&self, value: u64) {
         self.0.fetch_max(value, Release);

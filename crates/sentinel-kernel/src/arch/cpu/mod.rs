@@ -22,6 +22,7 @@ pub fn now() -> u64 {
     START.elapsed().as_nanos() as u64
 }
 
+/// Most lanes have no deadline, and are spared the clock.
 pub fn is_before(deadline: u64) -> bool {
     deadline == u64::MAX || now() < deadline
 }

@@ -152,18 +152,40 @@ impl Flag {
         value
     }
 
-    /// Writes `value` for a thread that will `acquire` it and then fence.
-    #[inline(always)]
-    pub fn publish(&self, value: u32) {
-        access!(self.0, "atom.relaxed.cta.shared.exch.b32 _, [{at}], {value};"; value = in(reg32) value);
-    }
-
     /// Sets `bits` and returns the old value.
     #[inline(always)]
     pub fn raise(&self, bits: u32) -> u32 {
         let old;
         access!(self.0, "atom.acq_rel.cta.shared.or.b32 {old}, [{at}], {bits};"; old = out(reg32) old, bits = in(reg32) bits);
         old
+    }
+}
+
+/// A word in global memory that one thread of a block writes all the time, and another watches.
+///
+/// In shared memory, racecheck would accept only read-modify-writes of it, and each of those stalls
+/// the SM's loads for 100 cycles.
+#[repr(C, align(128))]
+pub struct Beacon(UnsafeCell<u32>);
+
+impl Beacon {
+    /// If `condition` holds, writes `value` after this thread's earlier stores.
+    ///
+    /// A release would cost a quarter of a tiny command. An SM takes a warp's stores in order, so a
+    /// fence by the watcher, on the same SM, covers all that came before the value it saw.
+    #[inline(always)]
+    pub fn set_if(&self, condition: bool, value: u32) {
+        access!(
+            self.0, "{{ .reg .pred go; setp.ne.u32 go, {condition}, 0; @go st.relaxed.cta.global.u32 [{at}], {value}; }}";
+            condition = in(reg32) u32::from(condition), value = in(reg32) value
+        );
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> u32 {
+        let value;
+        access!(self.0, "ld.acquire.cta.global.u32 {value}, [{at}];"; value = out(reg32) value);
+        value
     }
 }
 
@@ -207,6 +229,19 @@ impl<const SYSTEM: bool> Word<SYSTEM> {
     #[inline(always)]
     pub fn release(&self, value: u64) {
         scoped!(self.0, "st.release", "u64 [{at}], {value};"; value = in(reg64) value);
+    }
+}
+
+impl Word<true> {
+    /// If `condition` holds, writes the word, as a `release` or not. There is no branch.
+    #[inline(always)]
+    pub(crate) fn announce_if(&self, condition: bool, release: bool, value: u64) {
+        access!(
+            self.0,
+            "{{ .reg .pred go, fence; setp.ne.u32 go, {condition}, 0; setp.ne.and.u32 fence, {release}, 0, go;",
+            "@fence fence.acq_rel.sys; @go st.relaxed.sys.global.u64 [{at}], {value}; }}";
+            condition = in(reg32) u32::from(condition), release = in(reg32) u32::from(release), value = in(reg64) value
+        );
     }
 }
 
