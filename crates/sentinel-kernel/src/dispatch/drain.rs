@@ -21,29 +21,27 @@ impl Lead {
     /// poll found, with these `flags`, which the workers may have `started`.
     #[inline(never)]
     pub fn drain(&self, flags: Control, started: bool) {
-        let mut began = arch::now();
         // Knowing the first round, the optimiser would copy the whole loop for it.
-        let (mut turn_began, mut goes_on, mut round) = (began as u32, true, arch::opaque(0));
-        let mut batch = Batch {
-            start: 0,
-            end: u32::from(!flags.has(Control::MORE)),
-            flags,
-        };
-        let mut with_workers = started;
+        let (mut turn_began, mut goes_on, mut round) = (arch::now() as u32, true, arch::opaque(0));
+        let mut batch = Batch { start: 0, end: u32::from(!flags.has(Control::MORE)), flags };
         loop {
             let backlog = batch.packets() >= BACKLOG;
             let spare = if batch.start == 0 { BUFFER } else { 0 };
             let early = goes_on && (backlog || round > 1 || round == 0 && self.expects_more.get());
             let mut fetching = early && self.fetch(batch.packets(), batch, spare);
-            if with_workers {
+            if round > 0 && batch.flags.has(Control::TOUCHES) {
+                // Only a poll is an acquire.
+                self.member.crew().roll.refresh();
+            }
+            let began = arch::now();
+            if round == 0 && started || round > 0 && self.start(batch) {
                 self.attend(batch.flags);
             } else {
                 goes_on &= self.step_through(batch);
             }
             goes_on &= !self.leaving.get();
             if batch.packets() > 0 {
-                self.ledger
-                    .note_timing(arch::now() - began, batch.packets());
+                self.ledger.note_timing(arch::now() - began, batch.packets());
             }
             if !(backlog && fetching) {
                 self.ledger.publish();
@@ -53,19 +51,19 @@ impl Lead {
                 return;
             }
 
+            // Decided while the fetch is in flight. A launch must get somewhere, even if its first
+            // command is large and its time is short.
+            let now = arch::now();
+            goes_on &= now < self.deadline.get() || batch.packets() == 0;
+            let goes_on_after = goes_on && self.may_go_on(now, &mut turn_began);
             batch = Fetchers.collect(spare);
-            began = arch::now();
             if round == 0 {
                 self.expects_more.set(batch.packets() > 0);
             }
-            // A launch must get somewhere, even if its first command is large and its time short.
-            let late = began >= self.deadline.get() && (round > 0 || started);
-            if !goes_on || late || batch.packets() == 0 {
+            if !goes_on || batch.packets() == 0 {
                 return self.ledger.publish();
             }
-            with_workers = self.start(batch);
-            goes_on = self.may_go_on(began, &mut turn_began);
-            round += 1;
+            (goes_on, round) = (goes_on_after, round + 1);
         }
     }
 

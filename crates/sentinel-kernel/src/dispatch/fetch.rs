@@ -143,7 +143,7 @@ pub fn serve(launch: Launch, warp: u32) {
         let request = memory.request.get();
         let answer = match warp {
             _ if request.task == Task::GO_HOME => return,
-            _ if request.task.0 & Task::POLL == 0 => read(memory, launch, request, warp, lane),
+            _ if request.task.0 & Task::POLL == 0 => read(memory, request, warp, lane),
             0 => poll(memory, request, lane),
             1 => arch::ballot(lane == 0 && signals.retire.load() >= launch.number),
             2 => waiting_queues(memory, launch, lane),
@@ -204,7 +204,7 @@ fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
 
 /// Reads this warp's part of a request, and counts the fresh packets at its start.
 #[inline(always)]
-fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane: u32) -> u32 {
+fn read(memory: &BlockMemory, request: Request, warp: u32, lane: u32) -> u32 {
     const LOADS: usize = (WARP_BATCH / LOAD) as usize;
     let (ring, wanted, unit) = (request.ring, request.task.amount(), lane as usize % 4);
     if warp * WARP_BATCH >= wanted {
@@ -236,9 +236,6 @@ fn read(memory: &BlockMemory, launch: Launch, request: Request, warp: u32, lane:
         }
     };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
-    if flags & Control::TOUCHES != 0 && lane == 0 {
-        launch.context.get().crew.roll.refresh();
-    }
     if arch::ballot(stale != 0) == 0 {
         return WARP_BATCH | flags;
     }
