@@ -5,6 +5,7 @@ mod bench;
 mod doctor;
 mod egress;
 mod hello;
+mod pipeline;
 mod settings;
 mod signals;
 mod source;
@@ -31,6 +32,7 @@ enum Command {
     Receive(egress::receive::Args),
     #[command(hide = true)]
     BenchPeer(bench::link::PeerArgs),
+    Pipeline(Box<pipeline::Args>),
 }
 
 fn main() -> ExitCode {
@@ -57,5 +59,6 @@ fn run() -> anyhow::Result<()> {
         Command::Send(args) => egress::send::run(args),
         Command::Receive(args) => egress::receive::run(args),
         Command::BenchPeer(args) => bench::link::run_peer(args),
+        Command::Pipeline(args) => pipeline::run(*args),
     }
 }

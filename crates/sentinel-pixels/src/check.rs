@@ -14,13 +14,19 @@ pub struct CheckPattern<'a> {
     pub pixels: u32,
     /// What was done to the pattern.
     pub transform: Transform,
-    /// The first element rises by one for each image that differs.
-    pub corrupt: Atomics<'a, u64>,
+    /// [`TALLY_LEN`](Self::TALLY_LEN) numbers that start as zeros. The first rises by one for each
+    /// image that differs.
+    pub tally: Atomics<'a, u64>,
+    /// Not zero, and different in each command with this tally.
+    pub serial: u64,
 }
 
 impl CheckPattern<'_> {
     /// The most images in one command.
     pub const MAX_IMAGES: usize = 8;
+
+    /// The count of corrupt images, and a mark for each image of a command.
+    pub const TALLY_LEN: usize = 1 + Self::MAX_IMAGES;
 
     /// Whether one of this lane's pixels of the image is wrong.
     #[inline(always)]
@@ -32,11 +38,13 @@ impl CheckPattern<'_> {
         let mut differs = false;
         for_each_loaded(
             lanes,
-            whole.len(),
-            |element| whole.get(element),
+            whole.len() as u32,
+            whole,
+            |element| element,
             |element, found| {
-                let wanted = Pixels::from_fn(|i| expected(element * Pixels::LEN + i));
-                differs |= found.is_none_or(|found| found.differs(wanted));
+                differs |= found.differs(Pixels::from_fn(|i| {
+                    expected(element as usize * Pixels::LEN + i)
+                }));
             },
         );
         let (first, rest): (_, &[u16]) = (whole.len() * Pixels::LEN, bytemuck::cast_slice(rest));
@@ -51,10 +59,17 @@ impl Handler for CheckPattern<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        for (image, sequence) in self.images.iter().zip(self.sequences.iter()) {
-            let differs = lanes.any(self.differs(lanes, image.view(lanes), sequence));
-            if differs && lanes.index() == 0 {
-                self.corrupt.view(lanes)[0].fetch_add(1);
+        Fault::unless(
+            self.tally.len() == Self::TALLY_LEN,
+            "the tally has the wrong length",
+        )?;
+        let (corrupt, marks) = self.tally.view(lanes).split_at(1);
+        for ((image, sequence), mark) in self.images.iter().zip(self.sequences.iter()).zip(marks) {
+            // Of the lanes that find an image wrong, the first to mark it counts it.
+            if self.differs(lanes, image.view(lanes), sequence)
+                && mark.swap(self.serial) != self.serial
+            {
+                corrupt[0].fetch_add(1);
             }
         }
         Ok(())

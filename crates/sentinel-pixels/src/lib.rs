@@ -17,7 +17,7 @@ mod transform;
 pub use check::CheckPattern;
 pub use paint::PaintPattern;
 pub use pixels::Pixels;
-pub use place::{Assemble, Fragments, MAX_FRAGMENTS, Payloads, Process, Span};
+pub use place::{Assemble, Fragments, Process, Span};
 pub use transform::{Transform, to_float, to_pixel};
 
 sentinel_kernel::table!(

@@ -7,46 +7,37 @@ use sentinel_kernel::Block;
 
 use crate::Pixels;
 
-/// For each of this lane's indices below `len` in turn, gives `consume` what `source` points to.
+/// For each of this lane's indices below `len` in turn, gives `consume` the element of `from` that
+/// `source` names for it.
 ///
-/// It starts four loads before it uses one. They are spelled out because the GPU compiler would
+/// It starts eight loads before it uses one. They are spelled out because the GPU compiler would
 /// keep an array in memory, and they are unconditional because a lane would wait at a branch.
 #[inline(always)]
-pub(crate) fn for_each_loaded<'a, State: 'static>(
+pub(crate) fn for_each_loaded<State: 'static>(
     lanes: &Block<State>,
-    len: usize,
-    source: impl Fn(usize) -> Option<&'a Pixels>,
-    mut consume: impl FnMut(usize, Option<Pixels>),
+    len: u32,
+    from: &[Pixels],
+    source: impl Fn(u32) -> u32,
+    mut consume: impl FnMut(u32, Pixels),
 ) {
-    let source = |index| if index < len { source(index) } else { None };
-    let (mut next, step) = (lanes.index(), lanes.count());
-    while next < len {
-        let sources = (
-            source(next),
-            source(next + step),
-            source(next + 2 * step),
-            source(next + 3 * step),
-        );
-        let loaded = (
-            load(sources.0),
-            load(sources.1),
-            load(sources.2),
-            load(sources.3),
-        );
-        let mut finish = |source: Option<_>, pixels| {
-            if next < len {
-                consume(next, source.and(Some(pixels)));
-            }
-            next += step;
-        };
-        finish(sources.0, loaded.0);
-        finish(sources.1, loaded.1);
-        finish(sources.2, loaded.2);
-        finish(sources.3, loaded.3);
+    let (mut next, step) = (lanes.index() as u32, lanes.count() as u32);
+    // A lone packet, whose image is probably being waited for, takes the shortest way.
+    if len <= step {
+        if next < len {
+            consume(next, from[source(next) as usize]);
+        }
+        return;
     }
-}
-
-#[inline(always)]
-fn load(source: Option<&Pixels>) -> Pixels {
-    *source.unwrap_or(&Pixels::ZERO)
+    while next < len {
+        macro_rules! load_then_consume {
+            ($($name:ident = $steps:literal),*) => {
+                $(let $name = *from.get(source(next + $steps * step) as usize).unwrap_or(&Pixels::ZERO);)*
+                $(if next + $steps * step < len {
+                    consume(next + $steps * step, $name);
+                })*
+            };
+        }
+        load_then_consume!(a = 0, b = 1, c = 2, d = 3, e = 4, f = 5, g = 6, h = 7);
+        next += 8 * step;
+    }
 }

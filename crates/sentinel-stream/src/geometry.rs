@@ -119,6 +119,7 @@ impl Geometry {
     }
 
     /// The bytes of an image that fragment `index` carries.
+    #[inline]
     pub fn fragment(&self, index: usize) -> Range<usize> {
         let start = index * self.fragment_bytes;
         start..self.image_bytes().min(start + self.fragment_bytes)

@@ -102,6 +102,7 @@ impl SlotPool {
     }
 
     /// The slots that are not lent.
+    #[inline]
     pub fn free(&self) -> usize {
         self.0.free.load(Ordering::Relaxed)
     }
@@ -243,6 +244,7 @@ impl Lease {
 impl Deref for Lease {
     type Target = Buffer<Pixels>;
 
+    #[inline]
     fn deref(&self) -> &Buffer<Pixels> {
         self.buffer.as_ref().expect("only taken on drop")
     }

@@ -7,7 +7,7 @@ use crate::slots::Lease;
 
 /// Checks images against the [test pattern](crate::pattern) on the GPU, without waiting for each.
 pub struct Validator<T: Table> {
-    /// A queue for each block, with its count of corrupt images.
+    /// A queue for each block, with its tally of corrupt images.
     queues: Vec<(Queue<T>, Buffer<u64>)>,
     turn: usize,
     transform: Transform,
@@ -30,7 +30,12 @@ impl<T: Serves<Key<CheckPattern<'static>>>> Validator<T> {
     /// A validator that expects the pattern after `transform`, and uses the bus's blocks in turn.
     pub fn new(bus: &Bus<T>, transform: Transform) -> Result<Self> {
         let blocks = Self::MAX_QUEUES.min(bus.config().blocks as usize);
-        let queues = (0..blocks).map(|_| Ok((bus.queue()?, bus.zeroed(Memory::Device, 1)?)));
+        let queues = (0..blocks).map(|_| {
+            Ok((
+                bus.queue()?,
+                bus.zeroed(Memory::Device, CheckPattern::TALLY_LEN)?,
+            ))
+        });
         Ok(Self {
             queues: queues.collect::<Result<_>>()?,
             turn: 0,
@@ -48,15 +53,16 @@ impl<T: Serves<Key<CheckPattern<'static>>>> Validator<T> {
                 .map(|&(sequence, slot)| (sequence, slot.read()))
                 .unzip();
             self.turn = (self.turn + 1) % self.queues.len();
-            let (queue, corrupt) = &mut self.queues[self.turn];
+            self.checked += images.len() as u64;
+            let (queue, tally) = &mut self.queues[self.turn];
             queue.submit(CheckPattern {
                 images: List::new(&handles),
                 sequences: List::new(&sequences),
                 pixels: (images[0].1.len_bytes() / 2) as u32,
                 transform: self.transform,
-                corrupt: corrupt.atomics(),
+                tally: tally.atomics(),
+                serial: self.checked,
             })?;
-            self.checked += images.len() as u64;
         }
         Ok(())
     }
@@ -66,7 +72,7 @@ impl<T: Serves<Key<CheckPattern<'static>>>> Validator<T> {
         let corrupt = self
             .queues
             .iter()
-            .map(|(_, corrupt)| Ok(corrupt.to_vec()?[0]))
+            .map(|(_, tally)| Ok(tally.to_vec()?[0]))
             .sum::<Result<_>>()?;
         Ok(Validation {
             checked: self.checked,

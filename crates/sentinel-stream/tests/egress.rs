@@ -275,7 +275,12 @@ fn an_image_whose_work_failed_is_never_sent(backend: Backend) {
     rig.send([0]);
 
     // This handler panics, since the slot has fewer pixels than it is told.
-    let (slot, mut corrupt) = (rig.paint(1), rig.bus.zeroed(Memory::Device, 1).unwrap());
+    let (slot, mut corrupt) = (
+        rig.paint(1),
+        rig.bus
+            .zeroed(Memory::Device, CheckPattern::TALLY_LEN)
+            .unwrap(),
+    );
     let (images, sequences) = ([slot.read()], [1]);
     let (images, sequences) = (List::new(&images), List::new(&sequences));
     let (pixels, transform, corrupt) = (u32::MAX, Transform::IDENTITY, corrupt.atomics());
@@ -285,7 +290,8 @@ fn an_image_whose_work_failed_is_never_sent(backend: Backend) {
             sequences,
             pixels,
             transform,
-            corrupt,
+            tally: corrupt,
+            serial: 1,
         })
         .unwrap();
     drop(slot);

@@ -1,6 +1,7 @@
 //! `sentinel bench`.
 
 mod end_to_end;
+mod ingest;
 pub mod link;
 mod table;
 
@@ -12,7 +13,12 @@ use serde_json::{Map, Value};
 use crate::backend::BackendArgs;
 
 /// Every group, in the order that they run.
-const GROUPS: &[&[Group]] = &[sentinel_bench::GROUPS, link::GROUPS, end_to_end::GROUPS];
+const GROUPS: &[&[Group]] = &[
+    sentinel_bench::GROUPS,
+    ingest::GROUPS,
+    link::GROUPS,
+    end_to_end::GROUPS,
+];
 
 fn groups() -> impl Iterator<Item = &'static Group> {
     GROUPS.iter().copied().flatten()

@@ -53,7 +53,7 @@ struct SlotArgs {
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
-enum MemoryArg {
+pub enum MemoryArg {
     Pinned,
     Device,
 }
@@ -112,7 +112,7 @@ fn address(text: &str) -> Result<SocketAddr> {
     socket_address(text, DEFAULT_PORT)
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
@@ -120,7 +120,7 @@ fn log(notice: Notice) {
     eprintln!("{notice}");
 }
 
-fn print(summary: &(impl Serialize + Display), json: bool) -> Result<()> {
+pub fn print(summary: &(impl Serialize + Display), json: bool) -> Result<()> {
     match json {
         true => println!("{}", serde_json::to_string_pretty(summary)?),
         false => println!("{summary}"),

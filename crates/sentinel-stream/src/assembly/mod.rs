@@ -97,6 +97,7 @@ impl Assembler {
 
     /// Decides about a packet that arrived at `now`, with `captured` bytes of its payload at hand.
     /// `take_slot` is called with the source's sequence number at an image's first packet.
+    #[inline]
     pub fn accept(
         &mut self,
         header: &Header,
@@ -163,6 +164,7 @@ impl Assembler {
     }
 
     /// The source's 64-bit number for the packet's image, after following a restart if it is one.
+    #[inline]
     fn follow(
         &mut self,
         header: &Header,

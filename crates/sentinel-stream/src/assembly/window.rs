@@ -72,6 +72,7 @@ impl Window {
     }
 
     /// Records a fragment, and returns its image's slot.
+    #[inline]
     pub fn insert(
         &mut self,
         sequence: u64,
@@ -106,6 +107,7 @@ impl Window {
     }
 
     /// Settles images, oldest first, as long as they are complete or overdue.
+    #[inline]
     pub fn expire(&mut self, drained: Duration) {
         while self.oldest < self.end {
             let entry = &self.entries[self.index(self.oldest)];
@@ -148,6 +150,7 @@ impl Window {
         self.entries.len() as u64
     }
 
+    #[inline]
     fn index(&self, sequence: u64) -> usize {
         (sequence % self.size()) as usize
     }

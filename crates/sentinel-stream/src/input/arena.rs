@@ -16,7 +16,7 @@ use crate::{Error, Geometry};
 pub(super) struct Arena {
     map: MmapRaw,
     cells: usize,
-    stride: usize,
+    pub stride: usize,
     datagram_bytes: usize,
     /// The next cell to lend, and how many before it are lent.
     next: usize,
@@ -25,12 +25,12 @@ pub(super) struct Arena {
 
 impl Arena {
     /// The bytes that one cell takes.
-    pub fn stride(geometry: &Geometry) -> usize {
+    pub fn cell_bytes(geometry: &Geometry) -> usize {
         PAYLOAD_ALIGN + geometry.fragment_bytes().next_multiple_of(PAYLOAD_ALIGN)
     }
 
     pub fn new(geometry: &Geometry, cells: usize) -> Result<Self, Error> {
-        let stride = Self::stride(geometry);
+        let stride = Self::cell_bytes(geometry);
         let bytes = (cells * stride).next_multiple_of(2 << 20);
         let map = MmapMut::map_anon(bytes).during(format!("map {bytes} bytes for packets"))?;
         // Huge pages spare the GPU's address translation; without them it is only slower.

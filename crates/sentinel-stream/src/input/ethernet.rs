@@ -209,6 +209,10 @@ unsafe impl Input for Ethernet {
             .collect()
     }
 
+    fn stride(&self) -> usize {
+        self.queues[0].ring.stride()
+    }
+
     /// Merges the queues in the order of arrival, so that a backlog in one does not look like
     /// reordering.
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
@@ -229,7 +233,7 @@ unsafe impl Input for Ethernet {
             let queue = &mut self.queues[index];
             let frame = queue.ring.peek().expect("the frame was there a moment ago");
             let fragment = Datagram::in_frame(frame.bytes, Link::ETHERNET, self.port)
-                .and_then(Fragment::parse);
+                .and_then(|datagram| Fragment::parse(datagram, index));
             packets.push_back(Packet { time, fragment });
             self.lent.push_back(index as u8);
             queue.ring.advance();

@@ -1,9 +1,11 @@
 use std::collections::VecDeque;
 use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::arena::Arena;
-use super::{Fragment, Input, Packet, Progress, check_buffer};
+use super::{Fragment, Input, PREFETCH_PACKETS, Packet, Progress, check_buffer, prefetch};
 use crate::wire::{Datagram, Header, Link, MacAddress, Route};
 use crate::{Error, Geometry, pattern};
 
@@ -19,6 +21,7 @@ pub struct Generated {
     /// The next packet's image and fragment.
     next: (u64, usize),
     end: u64,
+    gate: Option<Arc<AtomicU64>>,
 }
 
 impl Generated {
@@ -36,7 +39,7 @@ impl Generated {
         check_buffer(buffer_bytes)?;
         let fragments = geometry.fragments_per_image();
         let period = pattern::PERIOD as usize * fragments;
-        let periods = (buffer_bytes / Arena::stride(geometry) / period).max(1);
+        let periods = (buffer_bytes / Arena::cell_bytes(geometry) / period).max(1);
         let mut arena = Arena::new(geometry, periods * period)?;
         let route = Route::default();
 
@@ -63,7 +66,14 @@ impl Generated {
             route,
             next: (0, 0),
             end: images.unwrap_or(u64::MAX),
+            gate: None,
         })
+    }
+
+    /// Holds packets back, so that the caller decides when each arrives. The number that this
+    /// returns is how many have, in all; it starts at zero.
+    pub fn gate(&mut self) -> Arc<AtomicU64> {
+        Arc::clone(self.gate.get_or_insert_default())
     }
 }
 
@@ -74,13 +84,30 @@ unsafe impl Input for Generated {
         self.arena.memory()
     }
 
+    fn stride(&self) -> usize {
+        self.arena.stride
+    }
+
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
-        let before = packets.len();
+        let yielded = self.next.0 * self.geometry.fragments_per_image() as u64 + self.next.1 as u64;
+        let arrived = self
+            .gate
+            .as_ref()
+            .map_or(u64::MAX, |gate| gate.load(Ordering::Relaxed));
+        let (before, limit) = (
+            packets.len(),
+            limit.min(arrived.saturating_sub(yielded) as usize),
+        );
+        let stride = self.stride();
         for frame in self.arena.free_frames(Self::FRAMING_BYTES).take(limit) {
             let (image, fragment) = self.next;
             if image == self.end {
                 break;
             }
+            let ahead = frame.as_ptr().wrapping_add(PREFETCH_PACKETS * stride);
+            [0, 64, Self::FRAMING_BYTES + Header::BYTES]
+                .iter()
+                .for_each(|&offset| prefetch(ahead.wrapping_add(offset)));
             let bytes = self.geometry.fragment(fragment);
             let (header, pixels) = frame[Self::FRAMING_BYTES..].split_at_mut(Header::BYTES);
             header.copy_from_slice(
@@ -94,7 +121,7 @@ unsafe impl Input for Generated {
             let datagram = Datagram::in_frame(frame, Link::ETHERNET, self.route.to.port());
             packets.push_back(Packet {
                 time: Duration::ZERO,
-                fragment: datagram.and_then(Fragment::parse),
+                fragment: datagram.and_then(|datagram| Fragment::parse(datagram, 0)),
             });
             let is_last = fragment + 1 == self.geometry.fragments_per_image();
             self.next = if is_last {

@@ -40,11 +40,16 @@ const PAYLOAD_ALIGN: usize = 128;
 /// # Safety
 /// Each of [`memory`](Self::memory) must stay mapped until the input is dropped. The payload of
 /// each packet that [`receive`](Self::receive) yields must not change until it has been
-/// [`release`](Self::release)d.
+/// [`release`](Self::release)d, nor may the bytes between two such payloads of one region that are
+/// a [`stride`](Self::stride) apart.
 #[allow(unsafe_code)]
 pub unsafe trait Input: Send {
     /// The page-aligned regions in which payloads lie. They are registered with the GPU once.
     fn memory(&self) -> Vec<NonNull<[u8]>>;
+
+    /// The usual distance from one packet to the next. Neighbours in an image that lie so far apart
+    /// are placed by one command.
+    fn stride(&self) -> usize;
 
     /// Appends up to `limit` packets that are waiting, without blocking on the network.
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error>;
@@ -95,21 +100,34 @@ pub struct Packet {
 pub struct Fragment {
     /// The header.
     pub header: Header,
-    /// The payload's address: even, and inside [`Input::memory`].
+    /// What follows it.
+    pub payload: Payload,
+}
+
+/// Where a packet's pixels lie.
+#[derive(Clone, Copy, Debug)]
+pub struct Payload {
+    /// An index into [`Input::memory`].
+    pub region: usize,
+    /// An even address inside that region.
     pub address: usize,
-    /// How many bytes of the payload are there.
+    /// How many bytes are there.
     pub captured: usize,
 }
 
 impl Fragment {
-    /// Checks the header of a datagram that lies in an input's memory.
-    pub fn parse(datagram: Datagram<'_>) -> Result<Self, Reject> {
+    /// Checks the header of a datagram that lies in this region of an input's memory.
+    #[inline]
+    pub fn parse(datagram: Datagram<'_>, region: usize) -> Result<Self, Reject> {
         let header = Header::parse(datagram.captured, datagram.sent_len)?;
         let payload = &datagram.captured[Header::BYTES..];
         Ok(Self {
             header,
-            address: payload.as_ptr().addr(),
-            captured: payload.len(),
+            payload: Payload {
+                region,
+                address: payload.as_ptr().addr(),
+                captured: payload.len(),
+            },
         })
     }
 }
@@ -126,4 +144,24 @@ fn check_buffer(bytes: usize) -> Result<(), Error> {
 fn region(map: &memmap2::MmapRaw) -> NonNull<[u8]> {
     let start = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address zero");
     NonNull::slice_from_raw_parts(start, map.len())
+}
+
+/// How many packets ahead an input asks for headers, which are seldom in the cache.
+const PREFETCH_PACKETS: usize = 8;
+
+/// Starts to bring the memory at `address` into the cache.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch has no effect but on speed, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
 }

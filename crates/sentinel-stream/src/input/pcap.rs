@@ -32,7 +32,7 @@ impl Pcap {
     pub fn open(geometry: &Geometry, path: &Path, port: u16) -> Result<Self, Error> {
         Ok(Self {
             capture: Capture::open(path)?,
-            arena: Arena::new(geometry, Self::ARENA_BYTES / Arena::stride(geometry))?,
+            arena: Arena::new(geometry, Self::ARENA_BYTES / Arena::cell_bytes(geometry))?,
             port,
             clock: Duration::ZERO,
             unknown_link: None,
@@ -58,6 +58,10 @@ unsafe impl Input for Pcap {
         self.arena.memory()
     }
 
+    fn stride(&self) -> usize {
+        self.arena.stride
+    }
+
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         if self.closed {
             return Ok(Progress::Ended);
@@ -77,10 +81,13 @@ unsafe impl Input for Pcap {
                     Datagram::in_frame(bytes, framing, self.port)?;
                 let len = captured.len().min(cell.len());
                 cell[..len].copy_from_slice(&captured[..len]);
-                Fragment::parse(Datagram {
-                    captured: &cell[..len],
-                    sent_len,
-                })
+                Fragment::parse(
+                    Datagram {
+                        captured: &cell[..len],
+                        sent_len,
+                    },
+                    0,
+                )
             };
             match self.capture.next(copy)? {
                 Step::Frame(fragment) => {

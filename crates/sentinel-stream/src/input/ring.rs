@@ -12,7 +12,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::libc::{self, SOL_PACKET, tpacket2_hdr};
 use socket2::Socket;
 
-use super::PAYLOAD_ALIGN;
+use super::{PAYLOAD_ALIGN, PREFETCH_PACKETS, prefetch};
 use crate::error::During;
 use crate::net::{self, sys};
 use crate::{Error, Geometry};
@@ -89,6 +89,11 @@ impl Ring {
         super::region(&self.map)
     }
 
+    /// The distance between the frames of a block.
+    pub fn stride(&self) -> usize {
+        self.offsets[1]
+    }
+
     /// The next frame, if the kernel has filled it.
     pub fn peek(&self) -> Option<Frame<'_>> {
         let status = || self.status(self.head).load(Ordering::Acquire);
@@ -115,6 +120,11 @@ impl Ring {
     pub fn advance(&mut self) {
         self.head = self.after(self.head);
         self.held += 1;
+        // The kernel's header, and the two lines before the payload that hold the packet's.
+        let ahead = self.start((self.head + PREFETCH_PACKETS) % self.offsets.len());
+        [0, 128, 192]
+            .iter()
+            .for_each(|&offset| prefetch(ahead.wrapping_add(offset)));
     }
 
     /// Returns the oldest held frame to the kernel.

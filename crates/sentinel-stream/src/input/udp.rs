@@ -90,7 +90,7 @@ impl Udp {
         socket
             .bind(&address.into())
             .during(format!("listen on {address}"))?;
-        let arena = Arena::new(geometry, Self::ARENA_BYTES / Arena::stride(geometry))?;
+        let arena = Arena::new(geometry, Self::ARENA_BYTES / Arena::cell_bytes(geometry))?;
         Ok(Self {
             socket,
             arena,
@@ -139,6 +139,10 @@ unsafe impl Input for Udp {
         self.arena.memory()
     }
 
+    fn stride(&self) -> usize {
+        self.arena.stride
+    }
+
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         let before = self.start.elapsed();
         let mut cells: Vec<_> = self
@@ -165,10 +169,13 @@ unsafe impl Input for Udp {
                 let captured = message.iovs().next().unwrap_or_default();
                 Packet {
                     time,
-                    fragment: Fragment::parse(Datagram {
-                        captured,
-                        sent_len: message.bytes,
-                    }),
+                    fragment: Fragment::parse(
+                        Datagram {
+                            captured,
+                            sent_len: message.bytes,
+                        },
+                        0,
+                    ),
                 }
             }));
         }

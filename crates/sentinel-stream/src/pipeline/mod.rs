@@ -1,7 +1,7 @@
 //! From packets to processed images.
 //!
 //! One thread drives a [`Pipeline`], in rounds. A round takes the packets that are waiting, has the
-//! assembler judge their headers, and sends the GPU one command for each image that they belong to.
+//! assembler judge their headers, and sends the GPU one command for each run of neighbours in an image.
 //! So a lone packet is placed at once, and a backlog in large steps. When only an image's last
 //! packet is missing, only that packet's work is left.
 
@@ -92,8 +92,8 @@ pub struct Pipeline<T: Table> {
 
 impl<T: Table> Pipeline<T> {
     /// A round is at most this many packets and bytes, so that the GPU starts on a backlog early.
-    const ROUND_PACKETS: usize = 512;
-    const ROUND_BYTES: usize = 1 << 20;
+    const ROUND_PACKETS: usize = 1024;
+    const ROUND_BYTES: usize = 2 << 20;
     /// With nothing to do, the thread spins for this long, then yields, and at last sleeps.
     const SPIN: Duration = Duration::from_micros(20);
     const YIELD: Duration = Duration::from_millis(1);
@@ -108,7 +108,7 @@ impl<T: Table> Pipeline<T> {
         let (rules, slots) = config.resolve()?;
         let geometry = config.geometry;
         let pool = SlotPool::new(bus, config.memory, slots, geometry.image_bytes())?;
-        let placer = Placer::new(bus, stage, geometry)?;
+        let placer = Placer::new(bus, stage, geometry, slots, input.stride())?;
         Ok(Self {
             packets: PacketMemory::new(bus, input, placer.queues())?,
             assembler: Assembler::new(geometry, rules),
@@ -300,11 +300,11 @@ impl<T: Table> Pipeline<T> {
         let verdict = packet.fragment.and_then(|fragment| {
             let placement = self.assembler.accept(
                 &fragment.header,
-                fragment.captured,
+                fragment.payload.captured,
                 packet.time,
                 take_slot,
             )?;
-            self.placer.add(placement, fragment.address);
+            self.placer.add(placement, fragment.payload);
             Ok(())
         });
         self.stats.packets.record(&verdict);

@@ -16,10 +16,10 @@ use sentinel_kernel::internal::Extent;
 use sentinel_kernel::{Argument, In};
 
 use crate::Error;
-use crate::input::{Input, Packet, Progress};
+use crate::input::{Input, Packet, Payload, Progress};
 
 /// The most rounds that the GPU is given at once. Behind them packets gather into larger rounds.
-const ROUNDS: usize = 16;
+const ROUNDS: usize = 8;
 
 pub(super) struct PacketMemory {
     /// Taken only on drop.
@@ -71,6 +71,7 @@ impl PacketMemory {
         &mut *self.lent.as_mut().expect("only taken on drop").input
     }
 
+    #[inline]
     pub fn is_live(&self) -> bool {
         self.live
     }
@@ -145,27 +146,18 @@ pub(super) struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    /// An empty handle, for a command on `queue`.
-    pub fn nothing(&self, queue: usize) -> In<'a, u16> {
-        self.tokens[queue].slice(..0).read()
-    }
-
-    /// A handle on `bytes` of a payload of this round, for a command on `queue`.
+    /// A handle on `bytes` from `first` on, for a command on `queue`. They must be payloads of this
+    /// round, a stride apart, and what lies between them.
     #[inline]
-    pub fn payload(&self, queue: usize, address: usize, bytes: usize) -> In<'a, u16> {
-        let inside = |(region, _): &&(Range<usize>, _)| {
-            region.start <= address && address + bytes <= region.end
-        };
-        let (region, registration) = self
-            .regions
-            .iter()
-            .find(inside)
-            .expect("a payload lies in its input's memory");
-        let address = registration.address() + (address - region.start) as u64;
+    pub fn packets(&self, queue: usize, first: Payload, bytes: usize) -> In<'a, u16> {
+        let (region, registration) = &self.regions[first.region];
         assert!(
-            address.is_multiple_of(2),
-            "a payload starts at an even address"
+            region.start <= first.address
+                && first.address + bytes <= region.end
+                && first.address.is_multiple_of(2),
+            "a payload lies in its input's memory, at an even address"
         );
+        let address = registration.address() + (first.address - region.start) as u64;
         let mut tracker = std::ptr::null();
         self.tokens[queue]
             .read()

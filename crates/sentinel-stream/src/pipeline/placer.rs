@@ -1,36 +1,71 @@
 //! Turns a round's accepted packets into commands.
 
+use std::ops::Range;
+
 use sentinel_host::{Bus, Queue, Result, Table};
-use sentinel_kernel::List;
-use sentinel_pixels::{Fragments, MAX_FRAGMENTS, Pixels, Span};
+use sentinel_pixels::{Fragments, Pixels, Span};
 
 use super::Stage;
 use super::packet_memory::Round;
 use crate::Geometry;
 use crate::assembly::Placement;
+use crate::input::Payload;
 use crate::slots::Lease;
+
+/// Consecutive fragments of one image in consecutive packets: the work of one command.
+struct Run {
+    slot: usize,
+    fragments: Range<usize>,
+    first: Payload,
+}
 
 pub(super) struct Placer<T: Table> {
     /// One for each block. A slot always uses the same one, so no queue waits for another.
     queues: Vec<Queue<T>>,
     stage: Stage<T>,
     geometry: Geometry,
-    /// This round's payloads, by their host address.
-    accepted: Vec<(Placement, usize)>,
+    /// The input's distance from one packet to the next.
+    stride: usize,
+    max_fragments: usize,
+    /// An image's last fragment, if only that one ends inside a [`Pixels`]. It gets a command of its
+    /// own, so that the others take the handler's fast way.
+    ragged_end: Option<usize>,
+    runs: Vec<Run>,
+    /// For each slot, the index of its latest run, if that is still among `runs`.
+    latest: Box<[usize]>,
 }
 
 impl<T: Table> Placer<T> {
     /// Leaves the bus half of its queues.
     const MAX_QUEUES: usize = sentinel_host::MAX_QUEUES / 2;
 
-    pub fn new(bus: &Bus<T>, stage: Stage<T>, geometry: Geometry) -> Result<Self> {
+    pub fn new(
+        bus: &Bus<T>,
+        stage: Stage<T>,
+        geometry: Geometry,
+        slots: usize,
+        stride: usize,
+    ) -> Result<Self> {
         let blocks = Self::MAX_QUEUES.min(bus.config().blocks as usize);
         let queues = (0..blocks).map(|_| bus.queue()).collect::<Result<_>>()?;
+        // With a stride that a `Span` cannot express, each packet gets a command of its own.
+        let gap = stride
+            .checked_sub(geometry.fragment_bytes())
+            .filter(|gap| gap % 2 == 0 && *gap <= Span::MAX_GAP_PIXELS * 2);
+        let max_fragments = gap.map_or(1, |_| Span::MAX_PIXELS * 2 / geometry.fragment_bytes());
+        let stride = geometry.fragment_bytes() + gap.unwrap_or(0);
+        let is_whole = |bytes: usize| bytes.is_multiple_of(size_of::<Pixels>());
+        let is_ragged = is_whole(geometry.fragment_bytes()) && !is_whole(geometry.image_bytes());
+        let ragged_end = is_ragged.then_some(geometry.fragments_per_image() - 1);
         Ok(Self {
             queues,
             stage,
             geometry,
-            accepted: Vec::new(),
+            stride,
+            max_fragments,
+            ragged_end,
+            runs: Vec::new(),
+            latest: vec![0; slots].into(),
         })
     }
 
@@ -39,58 +74,56 @@ impl<T: Table> Placer<T> {
     }
 
     #[inline]
-    pub fn add(&mut self, placement: Placement, address: usize) {
-        self.accepted.push((placement, address));
+    pub fn add(&mut self, Placement { slot, fragment }: Placement, payload: Payload) {
+        if let Some(run) = self.runs.get_mut(self.latest[slot])
+            && (run.slot, run.fragments.end, run.first.region) == (slot, fragment, payload.region)
+            && run.first.address + run.fragments.len() * self.stride == payload.address
+            && run.fragments.len() < self.max_fragments
+            && self.ragged_end != Some(fragment)
+        {
+            run.fragments.end += 1;
+        } else {
+            self.latest[slot] = self.runs.len();
+            self.runs.push(Run {
+                slot,
+                fragments: fragment..fragment + 1,
+                first: payload,
+            });
+        }
     }
 
     /// Sends what has been added to the GPU, and returns whether there was anything.
     pub fn submit(&mut self, slots: &mut [Option<Lease>], round: Round<'_>) -> Result<bool> {
-        let Self {
-            queues,
-            stage,
-            geometry,
-            accepted: spare,
-        } = self;
-        if spare.is_empty() {
-            return Ok(false);
+        let (geometry, any) = (self.geometry, !self.runs.is_empty());
+        for Run {
+            slot,
+            fragments,
+            first,
+        } in self.runs.drain(..)
+        {
+            let (start, last) = (
+                geometry.fragment(fragments.start).start,
+                geometry.fragment(fragments.end - 1),
+            );
+            let (pixels, queue) = (start / 2..last.end / 2, slot % self.queues.len());
+            let slot = slots[slot].as_mut().expect("an accepted packet has a slot");
+            let fragments = Fragments {
+                packets: round.packets(
+                    queue,
+                    first,
+                    (fragments.len() - 1) * self.stride + last.len(),
+                ),
+                span: Span {
+                    first_pixel: pixels.start as u32,
+                    fragment_pixels: (geometry.fragment_bytes() / 2) as u16,
+                    gap_pixels: ((self.stride - geometry.fragment_bytes()) / 2) as u16,
+                },
+                image: slot
+                    .slice_mut(pixels.start / Pixels::LEN..pixels.end.div_ceil(Pixels::LEN))
+                    .write(),
+            };
+            (self.stage.0)(&mut self.queues[queue], fragments)?;
         }
-        // Taken, so that no address outlives its round even if the stage panics.
-        let mut accepted = std::mem::take(spare);
-        accepted.sort_unstable_by_key(|(placement, _)| (placement.slot, placement.fragment));
-        let command_of =
-            |placement: &Placement| (placement.slot, placement.fragment / MAX_FRAGMENTS);
-        let submitted = accepted
-            .chunk_by(|a, b| command_of(&a.0) == command_of(&b.0))
-            .try_for_each(|parts| {
-                let (
-                    Placement {
-                        slot,
-                        fragment: first,
-                    },
-                    last,
-                ) = (parts[0].0, parts[parts.len() - 1].0.fragment);
-                let queue = slot % queues.len();
-                let mut payloads = [round.nothing(queue); MAX_FRAGMENTS];
-                for &(Placement { fragment, .. }, address) in parts {
-                    payloads[fragment - first] =
-                        round.payload(queue, address, geometry.fragment(fragment).len());
-                }
-                let pixels = geometry.fragment(first).start / 2..geometry.fragment(last).end / 2;
-                let slot = slots[slot].as_mut().expect("an accepted packet has a slot");
-                let fragments = Fragments {
-                    payloads: List::new(&payloads[..=last - first]),
-                    span: Span {
-                        first_pixel: pixels.start as u32,
-                        fragment_pixels: geometry.fragment_bytes() as u32 / 2,
-                    },
-                    image: slot
-                        .slice_mut(pixels.start / Pixels::LEN..pixels.end.div_ceil(Pixels::LEN))
-                        .write(),
-                };
-                (stage.0)(&mut queues[queue], fragments).map(drop)
-            });
-        accepted.clear();
-        *spare = accepted;
-        submitted.map(|()| true)
+        Ok(any)
     }
 }

@@ -27,12 +27,12 @@ impl<T: Table> Stage<T> {
         Self::new(
             |queue,
              Fragments {
-                 payloads,
+                 packets,
                  span,
                  image,
              }| {
                 queue.submit(Assemble {
-                    payloads,
+                    packets,
                     span,
                     image,
                 })
@@ -48,13 +48,13 @@ impl<T: Table> Stage<T> {
         Self::new(
             move |queue,
                   Fragments {
-                      payloads,
+                      packets,
                       span,
                       image,
                   }| {
                 queue.submit(Process {
                     transform,
-                    payloads,
+                    packets,
                     span,
                     image,
                 })

@@ -40,6 +40,7 @@ const VERSION: [u8; 4] = [1, 0, 0, Header::BYTES as u8];
 const _: () = assert!(size_of::<Layout>() == Header::BYTES);
 
 impl Layout {
+    #[inline]
     fn checksum(self) -> u32 {
         crc32c::crc32c(bytemuck::bytes_of(&Self { crc: 0, ..self }))
     }
@@ -53,6 +54,7 @@ impl Header {
     pub(crate) const PACKET_SEQUENCE_OFFSET: usize = std::mem::offset_of!(Layout, packet_sequence);
 
     /// The header of fragment `fragment` of image `sequence`.
+    #[inline]
     pub fn new(geometry: &Geometry, epoch: u64, sequence: u64, fragment: usize) -> Self {
         let images = geometry.images_per_batch() as u64;
         let image_in_batch = (sequence % images) as usize;
@@ -67,6 +69,7 @@ impl Header {
 
     /// Checks the header at the start of a datagram that was sent with `sent_len` bytes, of which
     /// `captured` are at hand.
+    #[inline]
     pub fn parse(captured: &[u8], sent_len: usize) -> Result<Self, Reject> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
 
@@ -106,6 +109,7 @@ impl Header {
     }
 
     /// The header as it is sent.
+    #[inline]
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         let mut layout = Layout {
             magic: MAGIC,

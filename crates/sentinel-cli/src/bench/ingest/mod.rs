@@ -1,0 +1,81 @@
+//! `ingest.*` and `launch.image_ready`: the pipeline from packets to processed images.
+
+#[cfg(feature = "cuda")]
+mod launches;
+mod network;
+mod stage;
+
+use anyhow::{Result, ensure};
+use sentinel_bench::{Group, Run};
+use sentinel_host::{Bus, Config};
+use sentinel_stream::input::Input;
+use sentinel_stream::pipeline::{Image, Pipeline, PipelineConfig, Stage, bus_config};
+use sentinel_stream::{PixelOps, Transform, Validator};
+
+pub const GROUPS: &[Group] = &[
+    Group {
+        name: "ingest",
+        measure: stage::measure,
+    },
+    Group {
+        name: "shapes",
+        measure: stage::measure_shapes,
+    },
+    Group {
+        name: "veth",
+        measure: network::measure_veth,
+    },
+    Group {
+        name: "inputs",
+        measure: network::measure_inputs,
+    },
+];
+
+const SCALE: f32 = 0.75;
+const OFFSET: f32 = 100.5;
+
+fn transform() -> Transform {
+    Transform::new(SCALE, OFFSET).expect("they are finite")
+}
+
+fn open_bus(run: &Run) -> Result<Bus<PixelOps>> {
+    let usual = bus_config(run.config.backend);
+    Ok(Bus::open_with(Config {
+        device: run.config.device,
+        ..usual
+    })?)
+}
+
+/// A pipeline that transforms the test pattern, and the validator of its images.
+struct Rig {
+    pipeline: Pipeline<PixelOps>,
+    validator: Validator<PixelOps>,
+}
+
+impl Rig {
+    fn new(
+        bus: &Bus<PixelOps>,
+        input: impl Input + 'static,
+        config: &PipelineConfig,
+    ) -> Result<Self> {
+        Ok(Self {
+            pipeline: Pipeline::new(bus, Box::new(input), Stage::process(transform()), config)?,
+            validator: Validator::new(bus, transform())?,
+        })
+    }
+
+    fn check(&mut self, image: &Image) -> Result<()> {
+        Ok(self
+            .validator
+            .check(&[(image.source_sequence, &image.slot)])?)
+    }
+
+    fn verdict(&self) -> Result<()> {
+        let found = self.validator.finish()?;
+        ensure!(
+            found.checked > 0 && found.corrupt == 0,
+            "the images are wrong: {found:?}"
+        );
+        Ok(())
+    }
+}
