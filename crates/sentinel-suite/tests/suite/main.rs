@@ -1,0 +1,56 @@
+//! The bus's tests. Each runs as `cpu::TOPIC::NAME` and as `cuda::TOPIC::NAME`.
+//!
+//! `cuda::core::` must be clean under compute-sanitizer. No test asserts how long anything takes:
+//! a wait that outlasts [`sentinel_suite::patience`] counts as a hang.
+
+#[macro_use]
+mod rig;
+
+mod buffers;
+mod commands;
+mod core;
+mod ending;
+mod failures;
+mod fences;
+mod futures;
+mod model;
+#[cfg(feature = "cuda")]
+mod neighbours;
+mod numbers;
+mod opening;
+mod panics;
+mod queues;
+mod residency;
+#[cfg(feature = "cuda")]
+mod streams;
+mod tracing;
+
+use sentinel_host::Backend;
+
+fn main() -> std::process::ExitCode {
+    let both = [
+        core::CASES,
+        opening::CASES,
+        commands::CASES,
+        numbers::CASES,
+        buffers::CASES,
+        fences::CASES,
+        failures::CASES,
+        panics::CASES,
+        queues::CASES,
+        futures::CASES,
+        tracing::CASES,
+        residency::CASES,
+        ending::CASES,
+        model::CASES,
+    ]
+    .concat();
+    #[cfg(feature = "cuda")]
+    let gpu_only = [neighbours::CASES, streams::CASES].concat();
+    #[cfg(not(feature = "cuda"))]
+    let gpu_only = Vec::new();
+    rig::run([
+        (Backend::Cpu, both.clone()),
+        (Backend::Cuda, [both, gpu_only].concat()),
+    ])
+}
