@@ -7,7 +7,7 @@ mod wave;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use sentinel_kernel::internal::ReplyTo;
@@ -235,11 +235,15 @@ impl<T: Table> Queue<T> {
     /// first, if there were any.
     ///
     /// Waits and reads then succeed again, although buffers may hold what a failed command left.
+    /// A queue that was already told to wait for this one still fails, so after a failure this also
+    /// waits until the other queues have reached their waits.
     pub fn acknowledge(&mut self, timeout: Duration) -> Result<Option<Failure>> {
         let (shared, channel, head) =
             (self.shared(), self.producer.channel(), self.producer.head());
+        let start = Instant::now();
         match shared.wait_for(channel, head, timeout) {
             Err(Error::Failed(failure)) => {
+                shared.wait_for_waits(timeout.saturating_sub(start.elapsed()))?;
                 channel.acknowledge(failure.command);
                 Ok(Some(*failure))
             }
