@@ -320,6 +320,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         // A kernel that never ended may still use its memory and its module, so both are leaked.
         if self.stopped.load(Acquire) {
+            self.device.stop();
             // SAFETY: no kernel is running, no buffer is left, and nothing is used after this.
             unsafe {
                 self.heap.free_all(&**self.device);

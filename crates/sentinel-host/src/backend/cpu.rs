@@ -67,17 +67,14 @@ impl Cpu {
     }
 }
 
-impl Drop for Cpu {
-    fn drop(&mut self) {
-        // A block may still be reading its launch's context just after that launch has ended.
+impl Device for Cpu {
+    fn stop(&mut self) {
         for (sender, thread) in self.blocks.drain(..) {
             drop(sender);
             let _ = thread.join();
         }
     }
-}
 
-impl Device for Cpu {
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<u64> {
         // SAFETY: a new mapping, wherever there is room.
         let mapped = unsafe {

@@ -114,6 +114,10 @@ pub(crate) trait Device: Send + Sync {
     /// Enqueues a launch behind the earlier ones.
     unsafe fn launch(&self, launch: Launch) -> Result<()>;
 
+    /// Waits for every thread of every launch. Some still read their context after the launch has
+    /// said that it ended. Nothing may be launched afterwards.
+    fn stop(&mut self);
+
     /// Whether `launch` returns only when the kernel has ended.
     fn launch_blocks(&self) -> bool {
         false

@@ -122,7 +122,6 @@ impl Gpu {
 impl Drop for Gpu {
     fn drop(&mut self) {
         let _entered = self.context.enter();
-        let _ = self.objects.launches.synchronize();
         // SAFETY: not used again.
         unsafe { ManuallyDrop::drop(&mut self.objects) };
     }
@@ -217,6 +216,11 @@ impl Device for Gpu {
                 ptr::null_mut()
             ))
         }
+    }
+
+    fn stop(&mut self) {
+        let _entered = self.context.enter();
+        let _ = self.objects.launches.synchronize();
     }
 
     fn launch_blocks(&self) -> bool {
