@@ -7,6 +7,7 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -122,9 +123,12 @@ impl<T: Table> Queue<T> {
             .for_each(|loan| self.producer.will_use(loan.extent, loan.writes));
         self.producer.reserve_wait()?;
         self.hold_stream(stream, self.last())?;
-        let result = enqueue(loans.each_ref().map(|loan| loan.extent.address));
-        self.wait_for_reserved(stream, &loans)?;
-        Ok(result)
+        let addresses = loans.each_ref().map(|loan| loan.extent.address);
+        // Whatever it enqueued before a panic still has the buffers.
+        let result = catch_unwind(AssertUnwindSafe(|| enqueue(addresses)));
+        let recorded = self.wait_for_reserved(stream, &loans);
+        let result = result.unwrap_or_else(|panic| resume_unwind(panic));
+        recorded.map(|_| result)
     }
 
     fn wait_for_reserved(&mut self, stream: CudaStream<'_>, loans: &[Loan<'_>]) -> Result<Ticket> {
