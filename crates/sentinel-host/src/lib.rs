@@ -41,6 +41,7 @@ mod scheduling;
 mod shared;
 #[cfg(feature = "cuda")]
 mod stream;
+mod sync;
 mod tally;
 mod trace;
 mod wait;

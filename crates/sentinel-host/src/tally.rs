@@ -1,7 +1,8 @@
 //! Counts marked positions of a queue as they complete, at no cost to the GPU.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::AtomicU64;
 
 /// A log of rising positions, written by a queue's producer and read by anyone.
 ///
@@ -81,3 +82,6 @@ impl Tally {
         }
     }
 }
+
+#[cfg(all(test, loom))]
+mod loom_tests;

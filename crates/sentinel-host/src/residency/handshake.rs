@@ -6,17 +6,14 @@
 //! submitter's look comes after that fence and it wakes the bus itself, or its write came before,
 //! and the supervisor finds the command.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
-use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
-use std::thread::Thread;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{OnceLock, PoisonError, TryLockError};
 
 use crossbeam_utils::CachePadded;
-use rustix::thread::{MembarrierCommand, membarrier};
 use sentinel_kernel::wire::Signals;
 
-use crate::shared::lock;
-use crate::{Error, Result};
+use crate::Result;
+use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard, asymmetric};
 
 /// A position that a launch must reach, and then park at.
 #[derive(Clone, Copy, Default)]
@@ -39,11 +36,14 @@ pub struct Handshake {
     launched: CachePadded<AtomicU64>,
     /// Held to launch, and to keep others from launching.
     launching: Mutex<()>,
+    /// The threads that are waiting for that, to which the supervisor gives way.
+    interrupters: AtomicU64,
     /// Whether the supervisor keeps a kernel running even without work.
     warm: AtomicBool,
     /// Whether a launch blocks until its kernel ends, so that submitters must leave it to the supervisor.
     launch_blocks: bool,
-    supervisor: OnceLock<Thread>,
+    /// Wakes the supervisor.
+    bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// The right to launch.
@@ -54,25 +54,25 @@ pub struct Launcher<'h> {
 
 impl Handshake {
     pub fn new(launch_blocks: bool) -> Result<Self> {
-        membarrier(MembarrierCommand::RegisterPrivateExpedited)
-            .map_err(|errno| Error::System(format!("the membarrier system call was refused ({errno}): use Linux 4.14 or later, and allow it in any seccomp filter")))?;
+        asymmetric::register()?;
         Ok(Self {
             launched: Default::default(),
             launching: Mutex::new(()),
             warm: AtomicBool::new(false),
             launch_blocks,
-            supervisor: OnceLock::new(),
+            interrupters: AtomicU64::new(0),
+            bell: OnceLock::new(),
         })
     }
 
-    pub fn set_supervisor(&self, thread: Thread) {
-        self.supervisor.get_or_init(|| thread);
+    pub fn set_bell(&self, bell: impl Fn() + Send + Sync + 'static) {
+        self.bell.get_or_init(|| Box::new(bell));
     }
 
     /// Has the supervisor take another look.
     pub fn ring(&self) {
-        if let Some(supervisor) = self.supervisor.get() {
-            supervisor.unpark();
+        if let Some(bell) = self.bell.get() {
+            bell();
         }
     }
 
@@ -100,22 +100,14 @@ impl Handshake {
     /// The submitter's half, just after it has written a command: whether it must wake the bus.
     #[inline(always)]
     pub fn needs_waking(&self, signals: &Signals) -> bool {
-        compiler_fence(SeqCst);
+        asymmetric::light_fence();
         self.is_parked(signals)
     }
 
     /// Launches a parked kernel, or has the supervisor do so. Never waits for another thread.
     pub fn wake(&self, kernel: &impl Kernel) -> Result<()> {
-        let guard = match self.launching.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        };
         // Launching from here is faster than waking a thread.
-        let launched = match guard.map(|_guard| Launcher {
-            handshake: self,
-            _guard,
-        }) {
+        let launched = match self.try_launcher() {
             Some(launcher) if !self.launch_blocks && self.is_parked(kernel.signals()) => {
                 launcher.launch(kernel, None)
             }
@@ -125,30 +117,66 @@ impl Handshake {
         launched
     }
 
-    /// The supervisor's half, once it has seen the bus parked: launches if there is work. If the bus
-    /// is still parked after this, the supervisor may sleep until it is rung.
-    pub fn relaunch_if_needed(&self, kernel: &impl Kernel) -> Result<()> {
+    /// The supervisor's half, once it has seen the bus parked: launches if there is work. Returns
+    /// whether the supervisor may sleep until it is rung.
+    pub fn relaunch_if_needed(&self, kernel: &impl Kernel) -> Result<bool> {
+        // Only a fence that follows the end of the newest launch settles it.
+        let (launched, parked) = (self.launched(), self.is_parked(kernel.signals()));
         if !self.is_warm() && !kernel.has_work() {
-            membarrier(MembarrierCommand::PrivateExpedited)
-                .map_err(|errno| Error::System(format!("membarrier failed ({errno})")))?;
+            asymmetric::heavy_fence()?;
             if !kernel.has_work() {
-                return Ok(());
+                return Ok(parked && self.launched() == launched);
             }
         }
-        let launcher = self.launcher();
-        if self.is_parked(kernel.signals()) {
-            launcher.launch(kernel, None)
-        } else {
-            Ok(())
+        // A launch that blocks holds the lock, and would take it again at once.
+        if self.interrupters.load(Relaxed) == 0 {
+            let launcher = self.launcher();
+            if self.is_parked(kernel.signals()) {
+                launcher.launch(kernel, None)?;
+            }
         }
+        Ok(false)
     }
 
-    /// Waits for the right to launch.
+    /// Waits for the right to launch. For the supervisor: others [`interrupt`](Self::interrupt).
     pub fn launcher(&self) -> Launcher<'_> {
         Launcher {
             handshake: self,
-            _guard: lock(&self.launching),
+            _guard: self
+                .launching
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
         }
+    }
+
+    fn try_launcher(&self) -> Option<Launcher<'_>> {
+        let _guard = match self.launching.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(Launcher {
+            handshake: self,
+            _guard,
+        })
+    }
+
+    /// Takes the right to launch, and asks every launch so far to park. `retry` must call its
+    /// argument until that succeeds, or fail.
+    pub fn interrupt(
+        &self,
+        signals: &Signals,
+        retry: impl FnOnce(&mut dyn FnMut() -> bool) -> Result<()>,
+    ) -> Result<Launcher<'_>> {
+        let mut launcher = None;
+        self.interrupters.fetch_add(1, Relaxed);
+        let taken = retry(&mut || {
+            launcher = self.try_launcher();
+            self.retire(signals);
+            launcher.is_some()
+        });
+        self.interrupters.fetch_sub(1, Relaxed);
+        taken.map(|()| launcher.expect("the last try succeeded"))
     }
 
     /// Asks the launches so far to park. Needs no lock, so it reaches a launch that blocks.

@@ -1,14 +1,16 @@
 //! Keeps a kernel on the device while there is work, but never for long.
 
 mod handshake;
+#[cfg(all(test, loom))]
+mod loom_tests;
 mod supervisor;
 
 use std::time::Duration;
 
 use sentinel_kernel::wire::Signals;
 
-use handshake::Kernel;
 pub use handshake::{Goal, Handshake};
+use handshake::{Kernel, Launcher};
 pub use supervisor::Session;
 
 use crate::shared::Shared;
@@ -49,19 +51,20 @@ impl Shared {
         self.handshake.wake(self)
     }
 
+    /// Takes the right to launch, and asks the launches so far to park.
+    fn interrupt(&self, timeout: Duration) -> Result<Launcher<'_>> {
+        let retry = |attempt: &mut dyn FnMut() -> bool| wait::poll(timeout, attempt, || Ok(()));
+        self.handshake.interrupt(&self.signals, retry)
+    }
+
     /// Asks the kernel to park. It is launched again if there is work or it is kept warm.
     pub fn retire(&self) {
-        // The lock orders this after a launch that is being enqueued. One that blocks holds the lock.
-        self.handshake.retire(&self.signals);
-        drop(self.handshake.launcher());
-        self.handshake.retire(&self.signals);
+        drop(self.interrupt(Duration::MAX));
     }
 
     /// Parks the kernel, and runs `f` before the next launch.
     pub fn while_parked<R>(&self, timeout: Duration, f: impl FnOnce() -> R) -> Result<R> {
-        self.handshake.retire(&self.signals);
-        let launcher = self.handshake.launcher();
-        self.handshake.retire(&self.signals);
+        let launcher = self.interrupt(timeout)?;
         let parked = wait::poll(timeout, || self.is_parked(), || self.alive());
         let result = parked.map(|()| f());
         drop(launcher);
@@ -93,8 +96,7 @@ impl Shared {
         first: impl FnOnce() -> Result<()>,
         then: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        self.handshake.retire(&self.signals);
-        let launcher = self.handshake.launcher();
+        let launcher = self.interrupt(Duration::MAX)?;
         first()?;
         // A panic ends a launch early, and its replacement could be stuck behind whoever waits for
         // the goal. So a spare goes ahead of them, and parks at once if it is not needed.

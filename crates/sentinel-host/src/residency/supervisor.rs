@@ -37,7 +37,8 @@ impl Session {
                 "cannot start the bus's supervisor thread ({error})"
             ))
         })?;
-        shared.handshake.set_supervisor(thread.thread().clone());
+        let sleeper = thread.thread().clone();
+        shared.handshake.set_bell(move || sleeper.unpark());
         shared.stopped.store(false, Release);
         Ok(Self {
             shared,
@@ -144,18 +145,16 @@ impl Supervisor {
 
     /// Launches if there is work. Returns whether the bus can be left alone until it rings.
     fn tend_parked(&mut self) -> Result<bool> {
-        let (shared, launched) = (&*self.shared, self.shared.handshake.launched());
+        let shared = &*self.shared;
         if shared.device().prints() {
             let _launcher = shared.handshake.launcher();
             if shared.is_parked() {
                 shared.device().flush_output();
             }
         }
-        // Only a `membarrier` that follows the end of the newest launch settles it.
-        let settled = shared.is_parked();
-        shared.handshake.relaunch_if_needed(shared)?;
+        let may_sleep = shared.handshake.relaunch_if_needed(shared)?;
         self.running = (shared.handshake.launched(), Instant::now());
-        Ok(settled && self.running.0 == launched)
+        Ok(may_sleep)
     }
 
     /// Replaces a launch that has grown old while the bus is in use.

@@ -3,6 +3,8 @@
 //! This is the contract between `sentinel-host` and the dispatcher; handlers need none of it.
 
 mod context;
+#[cfg(all(test, loom))]
+mod loom_tests;
 mod packet;
 mod status;
 

@@ -1,0 +1,70 @@
+//! A fence's value while its log is being overwritten, in every order that loom can find.
+
+use std::sync::Arc;
+
+use loom::thread;
+use sentinel_kernel::wire::HostWord;
+
+use super::Tally;
+
+/// A queue with a ring of one packet, whose every command is marked and counts in `work`.
+struct Queue {
+    tally: Tally,
+    completed: HostWord,
+    work: HostWord,
+}
+
+impl Queue {
+    /// Submits four commands, of which the first three finish. Their marks go twice round the log.
+    fn run(&self) {
+        for position in 1..=4 {
+            self.tally.mark(position);
+            if position < 4 {
+                self.work.store(position);
+                self.completed.release(position);
+            }
+        }
+    }
+}
+
+fn watch(watcher: fn(&Queue)) {
+    loom::model(move || {
+        let queue = Arc::new(Queue {
+            tally: Tally::new(1),
+            completed: HostWord::default(),
+            work: HostWord::default(),
+        });
+        let watched = Arc::clone(&queue);
+        let watcher = thread::spawn(move || watcher(&watched));
+        queue.run();
+        watcher.join().unwrap();
+        assert_eq!(queue.tally.reached(|| queue.completed.acquire()), (3, 3));
+    });
+}
+
+#[test]
+fn a_value_covers_only_work_that_can_be_seen() {
+    watch(|queue| {
+        let (completed, value) = queue.tally.reached(|| queue.completed.acquire());
+        assert!(value <= completed && value <= queue.work.load());
+    });
+}
+
+#[test]
+fn a_value_never_falls() {
+    watch(|queue| {
+        let value = || queue.tally.reached(|| queue.completed.acquire()).1;
+        assert!(value() <= value());
+    });
+}
+
+#[test]
+fn a_wait_ends_only_when_its_work_can_be_seen() {
+    watch(|queue| {
+        for mark in [2, 4] {
+            if queue.tally.has_reached(mark, || queue.completed.acquire()) {
+                assert!(queue.work.load() >= mark);
+            }
+        }
+    });
+}
