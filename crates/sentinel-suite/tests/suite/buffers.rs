@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
-use sentinel_host::{Error, Memory, foreign};
+use sentinel_host::{Error, MAX_LEN, Memory, foreign};
 use sentinel_suite::*;
 
 use crate::rig::{BRIEFLY, Result, Rig, eventually, ramp};
@@ -123,10 +123,10 @@ fn bad_ranges_casts_and_lengths_are_refused(rig: &Rig) -> Result {
 fn too_much_memory_is_an_error_and_the_bus_goes_on(rig: &Rig) -> Result {
     let mut bus = rig.open()?;
     // More than any machine's address space.
-    let vast = bus.zeroed::<[u8; 1 << 16]>(Memory::Device, u32::MAX as usize);
+    let vast = bus.zeroed::<[u8; 1 << 16]>(Memory::Device, MAX_LEN);
     assert_error!(vast, Error::OutOfMemory { .. }, "out of device memory");
     assert_error!(
-        bus.pinned_zeroed::<u8>(1 << 32),
+        bus.pinned_zeroed::<u8>(MAX_LEN + 1),
         Error::Invalid(_),
         "too long"
     );

@@ -1,11 +1,12 @@
 //! Seeded random runs against a sequential model. `SENTINEL_SEED` chooses other runs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use fastrand::Rng;
 use sentinel_host::{Config, Residency};
 use sentinel_suite::model::Model;
+use sentinel_suite::patience;
 
 use crate::rig::{Result, Rig};
 
@@ -13,6 +14,7 @@ cases![one_block, several_blocks, a_kernel_that_keeps_parking];
 
 fn check(rig: &Rig, change: fn(&mut Config, &mut Rng)) -> Result {
     let first = std::env::var("SENTINEL_SEED").map_or(Ok(0), |seed| seed.parse())?;
+    let start = Instant::now();
     for seed in first..first + 4u64 {
         let (mut config, mut rng) = (rig.config(), Rng::with_seed(seed));
         config.capacity = [2, 32, 256, 4096][seed as usize % 4];
@@ -21,7 +23,10 @@ fn check(rig: &Rig, change: fn(&mut Config, &mut Rng)) -> Result {
         let run = || {
             let flood = config.capacity as u64 * 2;
             let mut model = Model::new(config.clone(), seed, flood)?;
-            (0..rig.scale(150, 2000)).try_for_each(|_| model.act())?;
+            for _ in 0..rig.scale(150, 2000) {
+                ensure!(start.elapsed() < patience(), "the bus hardly moves");
+                model.act()?;
+            }
             model.finish()
         };
         run().with_context(|| format!("seed {seed}, {config:?}"))?;

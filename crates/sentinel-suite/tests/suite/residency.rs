@@ -15,6 +15,7 @@ cases![
     an_idle_bus_parks_and_its_threads_sleep,
     park_drains_and_launch_brings_it_back,
     a_command_at_the_moment_of_parking_runs_unaided,
+    each_launch_gets_somewhere_however_soon_it_parks,
     no_launch_lasts_through_a_flood,
     a_warm_bus_renews_itself_and_its_submitter_never_allocates,
     an_always_resident_bus_launches_once,
@@ -129,6 +130,27 @@ fn a_command_at_the_moment_of_parking_runs_unaided(rig: &Rig) -> Result {
             while Instant::now() < next {}
         }
         assert_eq!(buffer.as_slice()?, [after_steps(0..rounds)]);
+    }
+    Ok(())
+}
+
+/// A block with nothing to do must not end the launch before the others have had their turn.
+fn each_launch_gets_somewhere_however_soon_it_parks(rig: &Rig) -> Result {
+    let (idle, limit) = (Duration::ZERO, Duration::from_secs(100));
+    let bus = rig.open_with(|config| {
+        (config.blocks, config.lanes) = (3, 32);
+        config.residency = Residency::Bounded { idle, limit };
+    })?;
+    let mut queues = [bus.queue()?, bus.queue()?, bus.queue()?];
+    let mut buffer = bus.pinned(&[0; 100])?;
+    for salt in 0..30 {
+        bus.park(patience())?;
+        let launches = bus.stats().launches;
+        let queue = &mut queues[salt as usize / 10];
+        queue.submit(Step::<Grid>::new(buffer.write(), salt))?;
+        assert_eq!(buffer.as_slice()?, [after_steps(0..=salt); 100]);
+        let launches = bus.stats().launches - launches;
+        assert!(launches <= 4, "one command took {launches} launches");
     }
     Ok(())
 }
