@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use sentinel_kernel::Table;
 use sentinel_kernel::internal::HandlerInfo;
 use sentinel_kernel::wire::{
-    Context, Desk, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot,
-    Span, Status, Trace,
+    Context, Desk, Launch, Link, MAX_QUEUES, QueueEntry, Ring, Settings, Signals, Slot, Span,
+    Status, Trace,
 };
 
 use crate::backend::{self, Device};

@@ -23,7 +23,11 @@ impl Lead {
     pub fn drain(&self, flags: Control, started: bool) {
         // Knowing the first round, the optimiser would copy the whole loop for it.
         let (mut turn_began, mut goes_on, mut round) = (arch::now() as u32, true, arch::opaque(0));
-        let mut batch = Batch { start: 0, end: u32::from(!flags.has(Control::MORE)), flags };
+        let mut batch = Batch {
+            start: 0,
+            end: u32::from(!flags.has(Control::MORE)),
+            flags,
+        };
         loop {
             let backlog = batch.packets() >= BACKLOG;
             let spare = if batch.start == 0 { BUFFER } else { 0 };
@@ -41,7 +45,8 @@ impl Lead {
             }
             goes_on &= !self.leaving.get();
             if batch.packets() > 0 {
-                self.ledger.note_timing(arch::now() - began, batch.packets());
+                self.ledger
+                    .note_timing(arch::now() - began, batch.packets());
             }
             if !(backlog && fetching) {
                 self.ledger.publish();

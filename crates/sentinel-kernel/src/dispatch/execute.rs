@@ -150,7 +150,11 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
                 execute(current);
                 let in_time = arch::is_before(deadline);
                 let lanes = call.seat.lanes;
-                let votes = if TOGETHER { meeting::vote(lanes, in_time) } else { 0 };
+                let votes = if TOGETHER {
+                    meeting::vote(lanes, in_time)
+                } else {
+                    0
+                };
                 let stop = if TOGETHER { votes != lanes } else { !in_time };
                 let (at, control) = (call.at, call.head.control());
                 (stop | (control != like)).then_some(Next { at, control, votes })

@@ -3,8 +3,8 @@ use std::net::SocketAddrV4;
 use std::str::FromStr;
 
 use etherparse::{
-    EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6ExtensionSlice, LaxNetSlice,
-    LaxSlicedPacket, SingleVlanHeader, UdpHeader, UdpHeaderSlice, VlanId, VlanPcp,
+    EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6ExtensionSlice, LaxIpSlice,
+    SingleVlanHeader, SingleVlanSlice, UdpHeader, UdpHeaderSlice, VlanId, VlanPcp,
 };
 
 use super::Reject;
@@ -30,17 +30,24 @@ impl Link {
         len: 14,
     };
 
-    fn slice(self, frame: &[u8]) -> Option<LaxSlicedPacket<'_>> {
-        match self {
-            Self::Typed { type_offset, len } => {
-                let ether_type = u16::from_be_bytes(*frame.get(type_offset..)?.first_chunk()?);
-                Some(LaxSlicedPacket::from_ether_type(
-                    ether_type.into(),
-                    frame.get(len..)?,
-                ))
-            }
-            Self::Opaque(len) => LaxSlicedPacket::from_ip(frame.get(len..)?).ok(),
+    /// What follows this header and any VLAN tags, if it is IP.
+    #[inline]
+    fn ip_packet(self, frame: &[u8]) -> Option<&[u8]> {
+        let (mut ether_type, mut rest) = match self {
+            Self::Opaque(len) => return frame.get(len..),
+            Self::Typed { type_offset, len } => (
+                u16::from_be_bytes(*frame.get(type_offset..)?.first_chunk()?).into(),
+                frame.get(len..)?,
+            ),
+        };
+        while let EtherType::VLAN_TAGGED_FRAME
+        | EtherType::PROVIDER_BRIDGING
+        | EtherType::VLAN_DOUBLE_TAGGED_FRAME = ether_type
+        {
+            let tag = SingleVlanSlice::from_slice(rest).ok()?;
+            (ether_type, rest) = (tag.ether_type(), tag.payload_slice());
         }
+        matches!(ether_type, EtherType::IPV4 | EtherType::IPV6).then_some(rest)
     }
 }
 
@@ -55,13 +62,14 @@ pub struct Datagram<'a> {
 
 impl<'a> Datagram<'a> {
     /// Finds the datagram for UDP port `port` in a frame, over IPv4 or IPv6.
+    #[inline]
     pub fn in_frame(frame: &'a [u8], link: Link, port: u16) -> Result<Self, Reject> {
-        let net = link
-            .slice(frame)
-            .and_then(|packet| packet.net)
-            .ok_or(Reject::OtherTraffic)?;
-        let ip = net.ip_payload_ref().ok_or(Reject::OtherTraffic)?;
-        if ip.ip_number != IpNumber::UDP || ip.fragmented && !is_first_fragment(&net) {
+        let packet = link.ip_packet(frame).ok_or(Reject::OtherTraffic)?;
+        let Ok((ref net, None)) = LaxIpSlice::from_slice(packet) else {
+            return Err(Reject::OtherTraffic);
+        };
+        let ip = net.payload();
+        if ip.ip_number != IpNumber::UDP || ip.fragmented && !is_first_fragment(net) {
             return Err(Reject::OtherTraffic);
         }
         let udp = UdpHeaderSlice::from_slice(ip.payload).map_err(|_| Reject::OtherTraffic)?;
@@ -83,13 +91,12 @@ impl<'a> Datagram<'a> {
 }
 
 /// Only the first piece of a fragmented datagram starts with a UDP header.
-fn is_first_fragment(net: &LaxNetSlice<'_>) -> bool {
+fn is_first_fragment(net: &LaxIpSlice<'_>) -> bool {
     match net {
-        LaxNetSlice::Ipv4(ip) => ip.header().fragments_offset().value() == 0,
-        LaxNetSlice::Ipv6(ip) => ip.extensions().clone().into_iter().any(|extension| {
+        LaxIpSlice::Ipv4(ip) => ip.header().fragments_offset().value() == 0,
+        LaxIpSlice::Ipv6(ip) => ip.extensions().clone().into_iter().any(|extension| {
             matches!(extension, Ipv6ExtensionSlice::Fragment(f) if f.fragment_offset().value() == 0)
         }),
-        LaxNetSlice::Arp(_) => false,
     }
 }
 

@@ -42,7 +42,11 @@ const _: () = assert!(size_of::<Layout>() == Header::BYTES);
 impl Layout {
     #[inline]
     fn checksum(self) -> u32 {
-        crc32c::crc32c(bytemuck::bytes_of(&Self { crc: 0, ..self }))
+        // The library goes byte by byte up to an 8-byte boundary, so it is given an aligned copy.
+        let mut words = [0_u64; Header::BYTES.div_ceil(8)];
+        let bytes = &mut bytemuck::bytes_of_mut(&mut words)[..Header::BYTES];
+        bytes.copy_from_slice(bytemuck::bytes_of(&Self { crc: 0, ..self }));
+        crc32c::crc32c(bytes)
     }
 }
 
