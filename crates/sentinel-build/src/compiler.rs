@@ -75,7 +75,9 @@ impl Compiler {
         extra_flags: &[String],
     ) -> Result<()> {
         let sysroot = [format!("--sysroot={}", self.sysroot(cache)?.display())];
-        let flags = [&self.codegen_flags[..], &sysroot, extra_flags].concat();
+        // Cargo also builds the `cdylib` of a handler crate that has one. Nothing needs it here.
+        let no_linker = ["-Clinker=true".to_owned()];
+        let flags = [&self.codegen_flags[..], &sysroot, &no_linker, extra_flags].concat();
         cargo
             .env("RUSTC_BOOTSTRAP", "1")
             .env("CARGO_BUILD_TARGET", TARGET)
