@@ -6,11 +6,12 @@ mod cpu;
 pub(crate) mod cuda;
 
 use std::fmt;
+use std::str::FromStr;
 
 use sentinel_kernel::Table;
 use sentinel_kernel::wire::Launch;
 
-use crate::{Config, Memory, Result};
+use crate::{Config, Error, Memory, Result};
 
 /// Where handlers run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,9 +42,25 @@ impl Backend {
             #[cfg(feature = "cuda")]
             Self::Cuda => cuda::describe(device),
             #[cfg(not(feature = "cuda"))]
-            Self::Cuda => Err(crate::Error::Unsupported(
+            Self::Cuda => Err(Error::Unsupported(
                 "this program was built without the `cuda` feature: build it with that, or choose the CPU backend".into(),
             )),
+        }
+    }
+}
+
+/// Reads `cuda`, `cpu`, or `auto` for what [`detect`](Self::detect) finds.
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match &*name.trim().to_ascii_lowercase() {
+            "cuda" => Ok(Self::Cuda),
+            "cpu" => Ok(Self::Cpu),
+            "auto" => Ok(Self::detect()),
+            _ => Err(Error::Invalid(format!(
+                "there is no backend {name:?}: use cuda, cpu or auto"
+            ))),
         }
     }
 }
