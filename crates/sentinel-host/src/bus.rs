@@ -81,6 +81,16 @@ impl<T: Table> Bus<T> {
         })
     }
 
+    /// Lets the commands so far finish, and gives later ones another state. This parks the kernel
+    /// for a moment, so pass what changes often as an argument.
+    #[allow(unsafe_code)]
+    pub fn set_state(&mut self, state: T::State) -> Result<()> {
+        let (shared, timeout) = (self.shared(), self.config().timeout);
+        self.finish_all(timeout)?;
+        // SAFETY: the type is the table's, and the kernel is parked.
+        shared.while_parked(timeout, || unsafe { shared.write_state(&state) })?
+    }
+
     /// Launches the kernel if it is parked, so that the next command does not wait for that.
     pub fn launch(&self) -> Result<()> {
         self.shared().alive().and_then(|()| self.shared().wake())

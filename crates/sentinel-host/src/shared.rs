@@ -91,6 +91,8 @@ pub struct Shared {
     pub stopped: AtomicBool,
     device: ManuallyDrop<Box<dyn Device>>,
     context: u64,
+    /// The device address of the table's state.
+    state: u64,
     channels: [OnceLock<Box<Channel>>; MAX_QUEUES],
     /// How many channels the device has been told of.
     queues: AtomicUsize,
@@ -134,16 +136,21 @@ impl Shared {
             stopped: AtomicBool::new(true),
             device: ManuallyDrop::new(device),
             context: 0,
+            state: 0,
             channels: Default::default(),
             queues: AtomicUsize::new(0),
             adding: Mutex::new(()),
         };
-        shared.context = shared.write_context(&state)?;
+        shared.state =
+            (shared.heap).permanent(shared.device(), Memory::Device, size_of_val(&state))?;
+        shared.context = shared.write_context()?;
+        // SAFETY: the place was made for this type, and no kernel is running yet.
+        unsafe { shared.write_state(&state) }?;
         Ok(shared)
     }
 
     /// Makes the kernel's context in device memory, and gives its address.
-    fn write_context<State: Copy>(&self, state: &State) -> Result<u64> {
+    fn write_context(&self) -> Result<u64> {
         let Config {
             blocks,
             scratch_bytes,
@@ -153,10 +160,7 @@ impl Shared {
             ..
         } = self.config;
         let allocate = |bytes| self.heap.permanent(self.device(), Memory::Device, bytes);
-        let (context, state_copy) = (
-            allocate(size_of::<Context>())?,
-            allocate(size_of::<State>())?,
-        );
+        let context = allocate(size_of::<Context>())?;
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         // A GPU starts all its blocks within microseconds if it has room. Threads take longer to wake.
         let patience = Duration::from_micros(if backend == Backend::Cpu { 500 } else { 30 });
@@ -165,8 +169,8 @@ impl Shared {
         unsafe {
             let settings = Settings {
                 signals: Link::new(self.signals.address()),
-                state: Link::new(state_copy),
                 desks: Link::new(allocate(blocks as usize * size_of::<Desk>())?),
+                state: Link::new(self.state),
                 blocks: blocks.into(),
                 scratch_bytes: scratch_bytes as u64,
                 lifetime_ns: nanoseconds(residency.renewal().saturating_mul(2)),
@@ -175,10 +179,17 @@ impl Shared {
                 backoff_first_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.first)),
                 backoff_last_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.last)),
             };
-            self.write_to_device(state_copy, state)?;
             self.write_to_device(context + offset_of!(Context, settings) as u64, &settings)?;
         }
         Ok(context)
+    }
+
+    /// # Safety
+    ///
+    /// `State` must be the table's, and no kernel may be running.
+    pub unsafe fn write_state<State>(&self, state: &State) -> Result<()> {
+        // SAFETY: promised by the caller.
+        unsafe { self.write_to_device(self.state, state) }
     }
 
     /// # Safety
