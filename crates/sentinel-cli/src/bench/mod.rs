@@ -1,5 +1,6 @@
 //! `sentinel bench`.
 
+mod capi;
 mod end_to_end;
 mod ingest;
 pub mod link;
@@ -16,6 +17,7 @@ use crate::backend::BackendArgs;
 const GROUPS: &[&[Group]] = &[
     sentinel_bench::GROUPS,
     ingest::GROUPS,
+    capi::GROUPS,
     link::GROUPS,
     end_to_end::GROUPS,
 ];
