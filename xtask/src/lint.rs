@@ -18,6 +18,10 @@ pub enum Step {
     Format,
     /// shellcheck on each script
     Shell,
+    /// ruff and mypy on each Python file
+    Python,
+    /// cppcheck on each C file
+    C,
     /// Clippy on all targets, with default features
     Clippy,
     /// Clippy on all targets, without the `cuda` feature
@@ -39,6 +43,8 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
     steps::run_all(chosen, |step| match step {
         Step::Format => format(sh),
         Step::Shell => shell(sh),
+        Step::Python => python(sh),
+        Step::C => c(sh),
         Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets", "--locked"]).run()?),
         Step::ClippyCpu => Ok(clippy(
             sh,
@@ -66,6 +72,25 @@ fn shell(sh: &Shell) -> Result<()> {
         crate::files(sh, &["*.sh", ".ci/run"])?,
     );
     Ok(cmd!(sh, "{shellcheck} {scripts...}").run()?)
+}
+
+fn python(sh: &Shell) -> Result<()> {
+    let (ruff, mypy) = (tools::checker(sh, "ruff")?, tools::checker(sh, "mypy")?);
+    let files = &crate::files(sh, &["*.py"])?;
+    cmd!(sh, "{ruff} format --check {files...}").run()?;
+    cmd!(sh, "{ruff} check {files...}").run()?;
+    Ok(cmd!(sh, "{mypy} {files...}").run()?)
+}
+
+fn c(sh: &Shell) -> Result<()> {
+    let (cppcheck, files) = (tools::checker(sh, "cppcheck")?, crate::files(sh, &["*.c"])?);
+    let flags = [
+        "--quiet",
+        "--error-exitcode=1",
+        "--enable=warning,portability",
+        "-Icrates/sentinel-capi/include",
+    ];
+    Ok(cmd!(sh, "{cppcheck} {flags...} {files...}").run()?)
 }
 
 fn clippy<'a>(sh: &'a Shell, selection: &[impl AsRef<std::ffi::OsStr>]) -> Cmd<'a> {

@@ -96,6 +96,11 @@ pub fn shellcheck(sh: &Shell) -> Result<PathBuf> {
     program(sh, "shellcheck", &["shellcheck"])
 }
 
+/// A program whose package has its name.
+pub fn checker(sh: &Shell, name: &str) -> Result<PathBuf> {
+    program(sh, name, &[name])
+}
+
 fn program(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     if is_installed(sh, name) {
         return Ok(name.into());
