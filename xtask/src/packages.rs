@@ -85,7 +85,8 @@ impl<'a> Outside<'a> {
             cmd!(sh, "cargo vendor").ignore_stderr().read()?,
         )?;
         let _no_registry = sh.push_env("CARGO_HOME", self.dir.join("empty"));
-        self.run_with_ptx(&["--frozen"])
+        let _offline = sh.push_env("CARGO_NET_OFFLINE", "true");
+        self.run_with_ptx()
     }
 
     fn install(&self) -> Result<()> {
@@ -121,13 +122,13 @@ impl<'a> Outside<'a> {
         }
         let _in_project = self.starter("packaged", "registry = \"crates-io\"")?;
         sh.write_file("Cargo.toml", sh.read_file("Cargo.toml")? + &patches)?;
-        self.run_with_ptx(&[])
+        self.run_with_ptx()
     }
 
     /// Runs the current project in a build that holds its PTX.
-    fn run_with_ptx(&self, flags: &[&str]) -> Result<()> {
+    fn run_with_ptx(&self) -> Result<()> {
         let sh = self.sh;
-        let run = cmd!(sh, "cargo run {flags...}");
+        let run = cmd!(sh, "cargo run");
         check_starter(run.env("SENTINEL_PTX_OUT", sh.current_dir()))?;
         ensure!(
             sh.read_file("starter.ptx")?.contains(".entry"),

@@ -1,10 +1,7 @@
 //! The workspace that is being built. The GPU build follows its lockfile and patches, or else the
 //! host and the GPU could run different versions of a dependency.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
@@ -22,10 +19,9 @@ impl Application {
     /// Cargo does not tell build scripts the workspace. It is the nearest one that locks this
     /// package, seen from the target folder, from where cargo was started, or from the package.
     pub(crate) fn find() -> Option<Self> {
-        let started_in = env::var_os("PWD").map(PathBuf::from);
         let starts = [
             Some(script::out_dir()),
-            started_in,
+            script::cargo_dir(),
             Some(script::package_dir()),
         ];
         let mut dirs = starts.iter().flatten().flat_map(|start| start.ancestors());

@@ -3,6 +3,8 @@
 use std::{
     env,
     ffi::OsString,
+    fs,
+    os::unix::process::parent_id,
     path::{Path, PathBuf},
 };
 
@@ -22,6 +24,11 @@ pub(crate) fn package_dir() -> PathBuf {
 
 pub(crate) fn out_dir() -> PathBuf {
     given("OUT_DIR").into()
+}
+
+/// Where the cargo that runs this script was started.
+pub(crate) fn cargo_dir() -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{}/cwd", parent_id())).ok()
 }
 
 pub(crate) fn features() -> Vec<String> {

@@ -85,7 +85,6 @@ impl Project {
         cargo
             .args(["build", "--offline", "--color=never"])
             .current_dir(self.dir.path())
-            .env("PWD", self.dir.path())
             .env("CARGO_TARGET_DIR", target)
             .env_remove("SENTINEL_SKIP_PTX")
             .env_remove("SENTINEL_PTX_DIR")
