@@ -40,7 +40,7 @@ const COMPILER_BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_buil
 /// is for tools, such as one that runs clippy on device code.
 #[derive(Debug)]
 pub struct Compiler {
-    codegen_flags: [String; 3],
+    codegen_flags: [String; 4],
     rust_src: Option<PathBuf>,
 }
 
@@ -61,6 +61,9 @@ impl Compiler {
                 format!("-Ctarget-feature=+ptx{ptx}"),
                 // This pass copies barriers into divergent branches.
                 "-Zmir-enable-passes=-JumpThreading".to_owned(),
+                // An array stays in registers only if each loop over it is unrolled, which Rust
+                // cannot ask for. Otherwise it goes to local memory, and is copied byte by byte.
+                "-Cllvm-args=-unroll-threshold=2000".to_owned(),
             ],
             rust_src,
         })
