@@ -1,0 +1,66 @@
+//! A command for each kind of node, and one that changes a parameter between two blocks.
+
+use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, Pod, Thread, table};
+
+use crate::model::{BANDS, Biquad, History, Signal, filter, mix};
+
+/// Runs a bank of filters, a lane for each output.
+#[derive(Command)]
+pub struct Filter<'a> {
+    pub inputs: In<'a, Signal>,
+    pub filters: In<'a, Biquad>,
+    pub histories: InOut<'a, History>,
+    pub outputs: InOut<'a, Signal>,
+}
+
+impl Handler for Filter<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        let (inputs, filters) = (self.inputs.view(lanes), self.filters.view(lanes));
+        let histories = self.histories.share(lanes);
+        for ((voice, output), (_, history)) in self.outputs.share(lanes).into_iter().zip(histories)
+        {
+            *output = filter(inputs, filters, voice, history);
+        }
+        Ok(())
+    }
+}
+
+/// Adds the bands up, a lane for each sample.
+#[derive(Command)]
+pub struct Mix<'a> {
+    pub bands: In<'a, f32>,
+    pub gains: In<'a, [f32; BANDS]>,
+    pub output: InOut<'a, f32>,
+}
+
+impl Handler for Mix<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        let (bands, gains) = (self.bands.view(lanes), &self.gains.view(lanes)[0]);
+        for (index, sample) in self.output.share(lanes) {
+            *sample = mix(bands, gains, index);
+        }
+        Ok(())
+    }
+}
+
+/// Gives a parameter a new value.
+#[derive(Command)]
+pub struct Set<'a, T: Pod> {
+    pub parameter: InOut<'a, T>,
+    pub value: T,
+}
+
+impl<T: Pod> Handler for Set<'_, T> {
+    type Scope = Thread;
+
+    fn run(self, lane: &Thread) -> Result<(), Fault> {
+        self.parameter.whole(lane)[0] = self.value;
+        Ok(())
+    }
+}
+
+table!(pub Nodes { Filter, Mix, Set<Biquad>, Set<[f32; BANDS]> });

@@ -1,0 +1,79 @@
+//! The same graph without a bus: a kernel for each node.
+#![allow(unsafe_code)]
+
+use anyhow::Result;
+use sentinel_example_harness::{Graph, Ordinary, Way};
+use sentinel_host::cust::launch;
+use sentinel_host::{Buffer, Bus};
+
+use super::graph::{Bank, Equaliser};
+use super::patch::Patch;
+use super::sound::Sound;
+use super::{Take, play};
+use crate::handlers::Nodes;
+use crate::model::{BANDS, FRAMES, Signal};
+
+/// Plays `sound` with a launch for each node, or with one graph of them all.
+pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<Take> {
+    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+    let (filter, mix, set) = (
+        module.get_function("filter")?,
+        module.get_function("mix")?,
+        module.get_function("set")?,
+    );
+    let mut nodes = Equaliser::new(bus, sound.channels, patch)?;
+    let mut staged = bus.pinned_zeroed::<[f32; BANDS]>(2)?;
+
+    let run_bank = |bank: &Bank, inputs: &Buffer<Signal>| {
+        let Bank {
+            filters,
+            histories,
+            outputs,
+        } = bank;
+        let voices = outputs.len() as u32;
+        // SAFETY: the lengths are the buffers', and the host leaves them alone until the stream is done.
+        unsafe {
+            launch!(filter<<<1, voices, 0, stream>>>(
+                inputs.address(), inputs.len(), filters.address(), filters.len(), histories.address(), outputs.address()
+            ))
+        }
+    };
+    let launch_all = |nodes: &Equaliser| {
+        let (samples, bands) = ((sound.channels * FRAMES) as u32, &nodes.bands.outputs);
+        run_bank(&nodes.high_pass, &nodes.input)?;
+        run_bank(&nodes.bands, &nodes.high_pass.outputs)?;
+        // SAFETY: as above.
+        unsafe {
+            launch!(mix<<<1, samples, 0, stream>>>(bands.address(), nodes.gains.address(), nodes.mixed.address()))
+        }?;
+        Ok(run_bank(&nodes.low_pass, &nodes.mixed)?)
+    };
+    let mut change = |place: usize, parameter: u64, value: &[f32]| -> Result<()> {
+        staged.as_mut_slice()?[place][..value.len()].copy_from_slice(value);
+        let (words, value) = (value.len() as u32, staged.slice(place..).address());
+        // SAFETY: as above. Each parameter has its own place.
+        Ok(unsafe { launch!(set<<<1, words, 0, stream>>>(parameter, value)) }?)
+    };
+
+    let graph = Graph::capture(stream, || launch_all(&nodes))?;
+    play(sound, patch, sound.period(), |changes, block| {
+        nodes.input.copy_from(block)?;
+        if let Some(gains) = changes.gains {
+            change(0, nodes.gains.address(), &gains)?;
+        }
+        if let Some(low_pass) = changes.low_pass {
+            change(
+                1,
+                nodes.low_pass.filters.address(),
+                bytemuck::cast_slice(&[low_pass]),
+            )?;
+        }
+        if way == Way::Graph {
+            graph.launch(stream)
+        } else {
+            launch_all(&nodes)
+        }?;
+        stream.synchronize()?;
+        Ok(nodes.low_pass.outputs.copy_to(block)?)
+    })
+}

@@ -1,0 +1,72 @@
+//! The same frames without a bus. Unlike the bus's one block, these spread over many SMs.
+#![allow(unsafe_code)]
+
+use anyhow::Result;
+use sentinel_example_harness::{Graph, Ordinary};
+use sentinel_host::cust::launch;
+use sentinel_host::{Bus, Memory};
+
+use super::{Film, Options, Particles, STEPS, film};
+use crate::handlers::Cloth;
+use crate::model::Vector;
+
+const THREADS: u32 = 64;
+
+/// The addresses of the positions now and before, at a step of a frame.
+fn positions(cloth: &Particles, step: usize) -> (u64, u64) {
+    let addresses = [cloth.now.address(), cloth.before.address()];
+    (addresses[step % 2], addresses[1 - step % 2])
+}
+
+/// A launch for each step.
+pub fn with_launches(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -> Result<Film> {
+    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+    let (step, copy) = (module.get_function("step")?, module.get_function("copy")?);
+    let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
+    film(frames, Particles::new(bus, side)?, |cloth, forces| {
+        for (index, &[x, y, z]) in forces.iter().enumerate() {
+            let (now, before) = positions(cloth, index);
+            // SAFETY: the buffers have `len` elements, and only the stream uses them until it is waited for.
+            unsafe { launch!(step<<<blocks, THREADS, 0, stream>>>(now, before, side, x, y, z)) }?;
+        }
+        // SAFETY: as above.
+        unsafe {
+            launch!(copy<<<blocks, THREADS, 0, stream>>>(cloth.now.address(), cloth.picture.address(), len))
+        }?;
+        stream.synchronize()?;
+        Ok(cloth.picture.as_slice()?)
+    })
+}
+
+/// One graph for the whole frame, which needs all its forces before the first step.
+pub fn with_a_graph(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -> Result<Film> {
+    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+    let (step, copy) = (
+        module.get_function("step_from_memory")?,
+        module.get_function("copy")?,
+    );
+    let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
+    let cloth = Particles::new(bus, side)?;
+    let (mut staged, fetched) = (
+        bus.pinned_zeroed::<Vector>(STEPS)?,
+        bus.zeroed::<Vector>(Memory::Device, STEPS)?,
+    );
+    // SAFETY: the lengths are the buffers', and the host leaves them alone during each replay.
+    let graph = Graph::capture(stream, || unsafe {
+        launch!(copy<<<1, STEPS as u32, 0, stream>>>(staged.address(), fetched.address(), STEPS as u32))?;
+        for index in 0..STEPS {
+            let ((now, before), force) =
+                (positions(&cloth, index), fetched.slice(index..).address());
+            launch!(step<<<blocks, THREADS, 0, stream>>>(now, before, side, force))?;
+        }
+        Ok(
+            launch!(copy<<<blocks, THREADS, 0, stream>>>(cloth.now.address(), cloth.picture.address(), len))?,
+        )
+    })?;
+    film(frames, cloth, |cloth, forces| {
+        staged.copy_from(&forces.map(|[x, y, z]| Vector([x, y, z, 0.0])))?;
+        graph.launch(stream)?;
+        stream.synchronize()?;
+        Ok(cloth.picture.as_slice()?)
+    })
+}
