@@ -102,7 +102,7 @@ fn inlined<F>(closure: F) -> F {
 pub struct Next {
     pub at: u32,
     pub control: Control,
-    /// If the lanes ran together, the votes on the last command, which the caller must settle.
+    /// The lanes that ended the last command and were in time. The caller must act on any missing.
     pub votes: u32,
 }
 
@@ -138,6 +138,7 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
             deadline,
         } = self;
         call.seat = call.seat.fresh();
+        let all = if TOGETHER { call.seat.lanes } else { 1 };
         let mut round = inlined(
             #[inline(always)]
             || {
@@ -145,19 +146,15 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
                 call.at = arch::opaque(call.at + packets);
                 current.announce(!TOGETHER || call.seat.lane == 0, call.at);
                 call.head = call.memory.staged(call.at).head();
-                // Keeps the load here, where it costs nothing.
-                call.head.0[0][3] = arch::opaque(call.head.0[0][3]);
                 execute(current);
                 let in_time = arch::is_before(deadline);
-                let lanes = call.seat.lanes;
                 let votes = if TOGETHER {
-                    meeting::vote(lanes, in_time)
+                    meeting::vote(all, in_time)
                 } else {
-                    0
+                    in_time.into()
                 };
-                let stop = if TOGETHER { votes != lanes } else { !in_time };
                 let (at, control) = (call.at, call.head.control());
-                (stop | (control != like)).then_some(Next { at, control, votes })
+                ((votes != all) | (control != like)).then_some(Next { at, control, votes })
             },
         );
         loop {

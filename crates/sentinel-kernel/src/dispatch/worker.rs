@@ -99,7 +99,7 @@ impl Worker {
                     self.order.deadline,
                 );
                 self.report(true, true, head.control());
-                (at, in_time) = (next.at, arch::is_before(self.order.deadline));
+                (at, in_time) = (next.at, next.votes != 0);
                 if !(in_time & next.control.is_ordered_thread()) {
                     break;
                 }
