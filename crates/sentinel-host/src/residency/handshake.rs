@@ -22,6 +22,14 @@ pub struct Goal {
     pub position: u64,
 }
 
+/// When the supervisor should take another look.
+#[derive(Clone, Copy)]
+pub enum Urgency {
+    Now,
+    /// Within a tick, since a launch has only just been enqueued.
+    Soon,
+}
+
 /// The kernel and its rings, as the handshake sees them.
 pub trait Kernel {
     fn signals(&self) -> &Signals;
@@ -43,7 +51,7 @@ pub struct Handshake {
     /// Whether a launch blocks until its kernel ends, so that submitters must leave it to the supervisor.
     launch_blocks: bool,
     /// Wakes the supervisor.
-    bell: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    bell: OnceLock<Box<dyn Fn(Urgency) + Send + Sync>>,
 }
 
 /// The right to launch.
@@ -65,14 +73,18 @@ impl Handshake {
         })
     }
 
-    pub fn set_bell(&self, bell: impl Fn() + Send + Sync + 'static) {
+    pub fn set_bell(&self, bell: impl Fn(Urgency) + Send + Sync + 'static) {
         self.bell.get_or_init(|| Box::new(bell));
     }
 
     /// Has the supervisor take another look.
     pub fn ring(&self) {
+        self.ring_with(Urgency::Now);
+    }
+
+    fn ring_with(&self, urgency: Urgency) {
         if let Some(bell) = self.bell.get() {
-            bell();
+            bell(urgency);
         }
     }
 
@@ -109,12 +121,16 @@ impl Handshake {
         // Launching from here is faster than waking a thread.
         let launched = match self.try_launcher() {
             Some(launcher) if !self.launch_blocks && self.is_parked(kernel.signals()) => {
-                launcher.launch(kernel, None)
+                Some(launcher.launch(kernel, None))
             }
-            _ => Ok(()),
+            _ => None,
         };
-        self.ring();
-        launched
+        self.ring_with(if matches!(launched, Some(Ok(()))) {
+            Urgency::Soon
+        } else {
+            Urgency::Now
+        });
+        launched.unwrap_or(Ok(()))
     }
 
     /// The supervisor's half, once it has seen the bus parked: launches if there is work. Returns

@@ -92,7 +92,7 @@ fn check(launch_blocks: bool, submitter: fn(&Bus)) {
             closing: AtomicBool::new(false),
         });
         let bell = Arc::clone(&bus.bell);
-        bus.handshake.set_bell(move || bell.notify());
+        bus.handshake.set_bell(move |_| bell.notify());
         bus.handshake.launcher().launch(&*bus, None).unwrap();
         let (for_device, for_supervisor) = (Arc::clone(&bus), Arc::clone(&bus));
         let device = thread::spawn(move || {

@@ -1,5 +1,6 @@
 //! Keeps a kernel on the device while there is work, but never for long.
 
+mod bell;
 mod handshake;
 #[cfg(all(test, loom))]
 mod loom_tests;

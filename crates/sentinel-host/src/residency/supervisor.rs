@@ -1,20 +1,25 @@
 //! The thread that renews and relaunches the kernel, wakes futures and notices a dead device.
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::bell::Bell;
 use crate::shared::Shared;
 use crate::{Error, Result, wait};
 
-/// How often the supervisor looks at a running kernel.
-const TICK: Duration = Duration::from_millis(1);
 /// How often it asks the driver about faults.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a kernel with no work left gets to park, when its bus closes.
 const PARTING: Duration = Duration::from_secs(1);
+
+/// How often the supervisor looks at a running kernel.
+fn tick(shared: &Shared) -> Duration {
+    Duration::from_millis(1).min(shared.config.residency.renewal() / 2)
+}
 
 /// A bus while it has queues. Dropping the last share lets it finish its work, and stops it.
 pub struct Session {
@@ -28,17 +33,17 @@ pub struct Session {
 impl Session {
     pub fn start(shared: Arc<Shared>) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
-        let mut supervisor = Supervisor::new(Arc::clone(&shared), Arc::clone(&closing));
-        let thread = thread::Builder::new()
-            .name("sentinel-supervisor".into())
-            .spawn(move || supervisor.run());
-        let thread = thread.map_err(|error| {
+        let refused = |error: io::Error| {
             Error::System(format!(
                 "cannot start the bus's supervisor thread ({error})"
             ))
-        })?;
-        let sleeper = thread.thread().clone();
-        shared.handshake.set_bell(move || sleeper.unpark());
+        };
+        let bell = Arc::new(Bell::new(tick(&shared) / 2).map_err(|errno| refused(errno.into()))?);
+        let mut supervisor =
+            Supervisor::new(Arc::clone(&shared), Arc::clone(&closing), Arc::clone(&bell));
+        let thread = thread::Builder::new().name("sentinel-supervisor".into());
+        let thread = thread.spawn(move || supervisor.run()).map_err(refused)?;
+        shared.handshake.set_bell(move |urgency| bell.ring(urgency));
         shared.stopped.store(false, Release);
         Ok(Self {
             shared,
@@ -99,6 +104,7 @@ impl Drop for Session {
 struct Supervisor {
     shared: Arc<Shared>,
     closing: Arc<AtomicBool>,
+    bell: Arc<Bell>,
     /// The launch that is running, and when the supervisor first saw it.
     running: (u64, Instant),
     /// The sum of the queues' heads, and when it last saw work.
@@ -107,11 +113,12 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn new(shared: Arc<Shared>, closing: Arc<AtomicBool>) -> Self {
+    fn new(shared: Arc<Shared>, closing: Arc<AtomicBool>, bell: Arc<Bell>) -> Self {
         let now = Instant::now();
         Self {
             shared,
             closing,
+            bell,
             running: (0, now),
             activity: (0, now),
             checked: now,
@@ -129,15 +136,15 @@ impl Supervisor {
                 self.shared.death.get_or_init(|| error);
                 false
             });
-            let tick = TICK.min(self.shared.config.residency.renewal() / 2);
+            let tick = tick(&self.shared);
             match self.shared.wakers.wake_ready(&self.shared) {
                 Some(newest) => wait::pause(newest.elapsed(), |time| {
-                    thread::park_timeout(time.min(tick))
+                    self.bell.sleep(Some(time.min(tick)))
                 }),
-                None if may_sleep => thread::park(),
+                None if may_sleep => self.bell.sleep(None),
                 // A launch that blocks has already taken its time.
                 None if self.shared.device().launch_blocks() => {}
-                None => thread::park_timeout(tick),
+                None => self.bell.sleep(Some(tick)),
             }
         }
         self.shared.wakers.wake_ready(&self.shared);
