@@ -99,6 +99,20 @@ impl Member {
         }
     }
 
+    /// Notes that this block has had its first turn, or needs none.
+    #[inline(always)]
+    pub fn served(&self) {
+        if !self.alone() {
+            self.crew().served.signal(1);
+        }
+    }
+
+    /// Whether every block has. One that left sooner could fail every attempt at a grid command.
+    #[inline(always)]
+    pub fn all_served(&self) -> bool {
+        self.alone() || self.crew().served.load() == u64::from(self.present.get())
+    }
+
     /// Claims the right to lead a run.
     #[inline(always)]
     pub fn try_lock(&self) -> bool {
@@ -182,6 +196,7 @@ pub fn depart(launch: Launch) {
         let words = [
             &crew.roll,
             &crew.present,
+            &crew.served,
             &crew.gone,
             &crew.lock,
             &crew.news,

@@ -79,6 +79,8 @@ impl Lead {
         self.open(nth_queue(queues, launch.number as u32));
         self.deadline.set(start.saturating_add(lifetime));
         self.leaving.set(now >= start.saturating_add(lifetime));
+        // The workers follow the report's link in every order, even in a block with no queue.
+        self.order(0, 0, 0);
         self.last_work.set(now);
         self.expects_more.set(false);
         self.record_faults_with(self.member.rank.get());
@@ -100,6 +102,10 @@ impl Lead {
         let settings = &launch.context.get().settings;
         let (idle_ns, backs_off, mut pause) = (settings.idle_ns, settings.backoff_first_ns != 0, 0);
         let undisturbed = self.member.alone() && self.queues.get().is_power_of_two() && !backs_off;
+        let mut served = self.queues.get() == 0;
+        if served {
+            self.member.served();
+        }
         while !self.leaving.get() && !self.goal_reached(launch) {
             match self.member.news() {
                 News::Closed => return,
@@ -113,8 +119,12 @@ impl Lead {
                         pause = pause.min(settings.backoff_last_ns as u32);
                         arch::sleep(pause.into());
                     }
-                    self.leaving
-                        .raise_if(launch.goal == 0 && self.time_is_up(idle_ns));
+                    if !core::mem::replace(&mut served, true) {
+                        self.member.served();
+                    }
+                    self.leaving.raise_if(
+                        launch.goal == 0 && self.time_is_up(idle_ns) && self.member.all_served(),
+                    );
                 }
             }
         }

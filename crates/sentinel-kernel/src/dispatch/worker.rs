@@ -13,14 +13,14 @@ use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
 use crate::arch::Beacon;
 use crate::scope::Seat;
-use crate::wire::{Control, Kind, Launch, SERVICE_THREADS, WARP};
+use crate::wire::{Control, Kind, Launch, Link, SERVICE_THREADS, WARP};
 use crate::{Table, arch};
 
 /// One lane, during one order.
 #[derive(Clone, Copy)]
 struct Worker {
     memory: &'static BlockMemory,
-    progress: &'static Beacon,
+    progress: Link<Beacon>,
     seat: Seat,
     order: Order,
     report: Report,
@@ -41,7 +41,7 @@ pub fn serve<T: Table>(launch: Launch) {
     loop {
         arch::barrier_sync::<ORDERED>(handover_threads());
         let (mut order, mut head) = (memory.order.get(), memory.first.get());
-        let (report, progress) = (memory.report.get(), memory.progress.get().get());
+        let (report, progress) = (memory.report.get(), memory.progress.get());
         order.deadline = meeting::own_deadline(seat.lane, order.deadline);
         let (worker, mut at) = (
             Worker {
@@ -69,7 +69,7 @@ pub fn serve<T: Table>(launch: Launch) {
             }
             head = memory.staged(at).head();
         }
-        progress.set_if(seat.lane == 0, THROUGH);
+        progress.get().set_if(seat.lane == 0, THROUGH);
         arch::barrier_arrive::<FINISHED>(handover_threads());
     }
 }
@@ -80,7 +80,7 @@ impl Worker {
     fn call(self, at: u32, head: Packet) -> Call<'static> {
         Call {
             memory: self.memory,
-            progress: self.progress,
+            progress: self.progress.get(),
             seat: self.seat,
             at,
             head,

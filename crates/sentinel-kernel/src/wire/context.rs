@@ -124,6 +124,8 @@ pub(crate) struct Crew {
     pub roll: DeviceWord,
     /// Blocks that made the roll.
     pub present: DeviceWord,
+    /// Those of them that have had a turn at their queues.
+    pub served: DeviceWord,
     /// Blocks that have left.
     pub gone: DeviceWord,
     /// When any block last did work.
