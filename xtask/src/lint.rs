@@ -68,7 +68,7 @@ fn format(sh: &Shell) -> Result<()> {
 
 fn shell(sh: &Shell) -> Result<()> {
     let (shellcheck, scripts) = (
-        tools::shellcheck(sh)?,
+        tools::checker(sh, "shellcheck")?,
         crate::files(sh, &["*.sh", ".ci/run"])?,
     );
     Ok(cmd!(sh, "{shellcheck} {scripts...}").run()?)

@@ -92,10 +92,6 @@ pub fn ptxas(sh: &Shell) -> Result<PathBuf> {
     program(sh, "ptxas", &["cuda-nvcc-tools", CUDA])
 }
 
-pub fn shellcheck(sh: &Shell) -> Result<PathBuf> {
-    program(sh, "shellcheck", &["shellcheck"])
-}
-
 /// A program whose package has its name.
 pub fn checker(sh: &Shell, name: &str) -> Result<PathBuf> {
     program(sh, name, &[name])
