@@ -146,8 +146,9 @@ impl Handshake {
         }
         // A launch that blocks holds the lock, and would take it again at once.
         if self.interrupters.load(Relaxed) == 0 {
+            // Whoever had the lock may have parked the bus on purpose.
             let launcher = self.launcher();
-            if self.is_parked(kernel.signals()) {
+            if self.is_parked(kernel.signals()) && (self.is_warm() || kernel.has_work()) {
                 launcher.launch(kernel, None)?;
             }
         }

@@ -179,7 +179,7 @@ impl Supervisor {
         let wanted = shared.handshake.is_warm() || now - self.activity.1 < residency.idle();
         if wanted && now - self.running.1 >= residency.renewal() {
             let launcher = shared.handshake.launcher();
-            if shared.handshake.launched() == running {
+            if shared.handshake.launched() == running && !shared.is_parked() {
                 launcher.launch(shared, None)?;
                 self.running = (running + 1, now);
             }
