@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::backend::BackendArgs;
 
-/// Every group, in the order that they run.
+/// The groups that run by default, in order.
 const GROUPS: &[&[Group]] = &[
     sentinel_bench::GROUPS,
     ingest::GROUPS,
@@ -22,8 +22,12 @@ const GROUPS: &[&[Group]] = &[
     end_to_end::GROUPS,
 ];
 
-fn groups() -> impl Iterator<Item = &'static Group> {
+fn usual_groups() -> impl Iterator<Item = &'static Group> {
     GROUPS.iter().copied().flatten()
+}
+
+fn groups() -> impl Iterator<Item = &'static Group> {
+    usual_groups().chain(sentinel_corners::GROUPS)
 }
 
 /// Time the bus beside launches, graphs and the hardware's floor.
@@ -31,7 +35,7 @@ fn groups() -> impl Iterator<Item = &'static Group> {
 pub struct Args {
     #[command(flatten)]
     backend: BackendArgs,
-    /// Run only these groups of rows
+    /// Run only these groups of rows [default: all but corners, which takes gigabytes]
     #[arg(long, value_delimiter = ',', value_name = "GROUP,...", value_parser = PossibleValuesParser::new(groups().map(|group| group.name)))]
     only: Vec<String>,
     /// Print one JSON object: each row's figure, and the device
@@ -45,11 +49,15 @@ pub fn run(args: Args) -> Result<()> {
         eprintln!("this is a debug build: use --release for figures that mean something");
     }
     let mut run = Run::new(config.backend, config.device);
-    let is_chosen =
-        |group: &&Group| args.only.is_empty() || args.only.iter().any(|name| name == group.name);
+    let is_named = |group: &&Group| args.only.iter().any(|name| name == group.name);
+    let chosen: Vec<_> = if args.only.is_empty() {
+        usual_groups().collect()
+    } else {
+        groups().filter(is_named).collect()
+    };
     // A group that fails does not cost the rows of the others.
     let mut failed = Vec::new();
-    for group in groups().filter(is_chosen) {
+    for group in chosen {
         eprintln!("measuring {}", group.name);
         if let Err(error) = (group.measure)(&mut run) {
             eprintln!("{} failed: {error:#}", group.name);
