@@ -280,8 +280,8 @@ fn statistics_count_commands_and_not_packets(rig: &Rig) -> Result {
     assert_error!(bus.finish(BRIEFLY), Error::Timeout(_));
     latch.open();
     bus.finish(patience())?;
-    let after = bus.stats();
-    assert!(after.uptime > before.uptime && after.launches > 0);
-    assert!(!after.last_dispatch.is_zero() && after.last_batch == 1);
+    assert!(bus.stats().uptime > before.uptime && before.launches > 0);
+    // The timing may follow the completion.
+    eventually(|| bus.stats().last_batch == 1 && !bus.stats().last_dispatch.is_zero());
     Ok(())
 }

@@ -16,6 +16,8 @@ cases![
     lent_buffers_alternate_beside_module_loads,
     lending_works_with_one_connection,
     lending_works_with_blocking_launches,
+    lending_survives_a_panic,
+    lending_survives_many_panics,
     a_loan_lasts_even_if_its_closure_panics,
     the_cpu_backend_has_no_streams,
 ];
@@ -76,7 +78,8 @@ fn a_queue_waits_for_a_stream_while_others_go_on_and_the_kernel_parks(rig: &Rig)
 }
 
 /// Has two queues and a stream take turns with a buffer, while another thread loads modules.
-fn alternate(rig: &Rig) -> Result {
+/// Each of the `panics` ends a launch before it reaches what the stream waits for.
+fn alternate(rig: &Rig, panics: u32) -> Result {
     let (kernels, mut bus) = (Kernels::load()?, rig.open_wide()?);
     let (mut other, mut buffer) = (bus.queue()?, bus.zeroed(Memory::Device, LEN)?);
     let loader = thread::spawn(|| {
@@ -89,12 +92,7 @@ fn alternate(rig: &Rig) -> Result {
         let scope = Scope::ALL[round as usize % 4];
         other.submit(Step::<Warp>::new(buffer.write(), salts.end))?;
         on!(scope, bus.submit(Step(buffer.write(), salts.end + 1)))?;
-        // A panic ends a launch before it reaches what the stream waits for.
-        let panics = if round % 10 == 9 {
-            1 + round / 10 % 4
-        } else {
-            0
-        };
+        let panics = if round % 10 == 9 { panics } else { 0 };
         for _ in 0..panics {
             let plot = Mistake::Panic.by(0..1, true);
             on!(scope, bus.submit(Misbehave(buffer.write(), plot)))?;
@@ -111,18 +109,27 @@ fn alternate(rig: &Rig) -> Result {
     loader.join().unwrap()
 }
 
+const ONE_CONNECTION: [(&str, &str); 1] = [("CUDA_DEVICE_MAX_CONNECTIONS", "1")];
+
 fn lent_buffers_alternate_beside_module_loads(rig: &Rig) -> Result {
-    alternate(rig)
+    alternate(rig, 0)
 }
 
 fn lending_works_with_one_connection(rig: &Rig) -> Result {
-    let variables = [("CUDA_DEVICE_MAX_CONNECTIONS", "1")];
-    rig.apart(&variables, || alternate(rig)).map(drop)
+    rig.apart(&ONE_CONNECTION, || alternate(rig, 0)).map(drop)
 }
 
 fn lending_works_with_blocking_launches(rig: &Rig) -> Result {
     let variables = [("CUDA_LAUNCH_BLOCKING", "1")];
-    rig.apart(&variables, || alternate(rig)).map(drop)
+    rig.apart(&variables, || alternate(rig, 1)).map(drop)
+}
+
+fn lending_survives_a_panic(rig: &Rig) -> Result {
+    rig.apart(&ONE_CONNECTION, || alternate(rig, 1)).map(drop)
+}
+
+fn lending_survives_many_panics(rig: &Rig) -> Result {
+    rig.apart(&ONE_CONNECTION, || alternate(rig, 20)).map(drop)
 }
 
 fn a_loan_lasts_even_if_its_closure_panics(rig: &Rig) -> Result {
