@@ -8,11 +8,15 @@ use crate::library::{check, ucp};
 use crate::{Result, sys};
 
 /// Settings that differ from UCX's defaults. Each yields to its own `UCX_` variable.
-const SETTINGS: [(&CStr, &CStr); 5] = [
+const SETTINGS: [(&CStr, &CStr); 7] = [
     // Without these two, asking to hear of a peer's failure rules out shared memory and its
     // single-copy path.
     (c"MM_ERROR_HANDLING", c"y"),
     (c"CMA_MEMORY_INVALIDATE", c"y"),
+    // The same for staged transfers, without which device memory that the transport cannot reach
+    // is copied 8 KiB at a time. The stages come in smaller lots than UCX's 512 MiB.
+    (c"RNDV_PIPELINE_ERROR_HANDLING", c"y"),
+    (c"RNDV_FRAG_ALLOC_COUNT", c"host:32,cuda:8"),
     // Listen again at once after a crash.
     (c"TCP_CM_REUSEADDR", c"y"),
     // The default segments of 8 KiB cost two thirds of TCP's throughput.

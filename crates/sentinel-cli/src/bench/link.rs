@@ -169,7 +169,8 @@ fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<
     let config = ReceiverConfig {
         address,
         geometry: test.geometry(),
-        slots: test.slots(),
+        // Protocol 1.0 reuses the newest free slot, so only a few of these are ever touched.
+        slots: ReceiverConfig::default().slots,
         memory: Memory::Pinned,
         version: if test == Test::Protocol {
             Version::V1_0

@@ -89,7 +89,7 @@ impl SlotArgs {
 /// Settings for a bus whose GPU the other end may be using too.
 ///
 /// Processes take turns on a GPU, and a kernel that waits for work wastes its turn. This one
-/// leaves as soon as it has none, like an ordinary launch, and is wide enough to be brief.
+/// leaves when it has run out, like an ordinary launch, and is wide enough to be brief.
 fn shared_gpu(backend: BackendArgs) -> Result<Config> {
     let (
         Config {
@@ -102,7 +102,7 @@ fn shared_gpu(backend: BackendArgs) -> Result<Config> {
         ..bus_config(backend)
     };
     if let (Backend::Cuda, Residency::Bounded { idle, .. }) = (backend, &mut config.residency) {
-        *idle = Duration::ZERO;
+        *idle = Duration::from_micros(20);
         config.blocks = info.max_blocks.min(15);
     }
     Ok(config)

@@ -30,6 +30,7 @@ fn main() {
         the_output_file_holds_every_image,
         version_1_0_carries_a_counted_stream,
         a_killed_receiver_is_replaced,
+        either_end_is_killed_in_mid_send,
         a_frozen_receiver_is_dropped_and_reconnects,
         a_killed_producer_fails_its_receiver,
         a_frozen_producer_fails_its_receiver,
@@ -37,7 +38,6 @@ fn main() {
     let on_one_transport = tests![
         a_capture_goes_through_the_whole_pipeline,
         two_receivers_share_a_stream,
-        the_ends_may_differ_in_memory,
         ctrl_c_at_either_end_loses_nothing,
         fail_stop_ends_the_stream,
         a_receiver_outlives_a_restart_of_the_producer,
@@ -51,10 +51,10 @@ fn main() {
         wrapper: Vec::new(),
     };
     let (cpu, cuda) = (
-        setup("cpu", "pinned", vec![]),
-        setup("cuda", "device", vec![]),
+        setup("cpu", ["pinned"; 2], vec![]),
+        setup("cuda", ["device"; 2], vec![]),
     );
-    let tcp = setup("cpu", "pinned", vec![("UCX_TLS", "tcp")]);
+    let tcp = setup("cpu", ["pinned"; 2], vec![("UCX_TLS", "tcp")]);
     let has_ucx = sentinel_ucx::version().is_ok();
     let has_gpu = Backend::Cuda.describe(0).is_ok();
 
@@ -73,6 +73,31 @@ fn main() {
     add("cpu", &cpu, &all, has_ucx);
     add("cuda", &cuda, &all, has_ucx && has_gpu);
     add("tcp", &tcp, &on_any_transport, has_ucx);
+    // UCX moves each of these in another way.
+    let mid_send = tests![either_end_is_killed_in_mid_send];
+    add(
+        "cpu::mixed",
+        &setup("cpu", ["device", "pinned"], vec![]),
+        &mid_send,
+        has_ucx,
+    );
+    for (group, memory, environment) in [
+        ("cuda::pinned", ["pinned"; 2], vec![]),
+        ("cuda::pinned_to_device", ["pinned", "device"], vec![]),
+        ("cuda::device_to_pinned", ["device", "pinned"], vec![]),
+        (
+            "cuda::tcp",
+            ["device"; 2],
+            vec![("UCX_TLS", "tcp,cuda_copy")],
+        ),
+    ] {
+        add(
+            group,
+            &setup("cuda", memory, environment),
+            &mid_send,
+            has_ucx && has_gpu,
+        );
+    }
     add(
         "tcp",
         &tcp,
@@ -183,23 +208,23 @@ fn two_receivers_share_a_stream(setup: &Setup) {
     assert_eq!(count(&balanced(producer.succeeds()), "delivered"), 500);
 }
 
-fn the_ends_may_differ_in_memory(setup: &Setup) {
-    for (ours, theirs) in [
-        ("pinned", "device"),
-        ("device", "pinned"),
-        ("pinned", "pinned"),
-    ] {
-        let (producer, address) = setup.listen("send", &format!("--images 40 --memory {ours}"));
-        assert_eq!(
-            validated(
-                setup
-                    .receive(&address, &format!("--memory {theirs}"))
-                    .succeeds()
-            ),
-            40
-        );
-        producer.succeeds();
-    }
+fn either_end_is_killed_in_mid_send(setup: &Setup) {
+    let (mut producer, address) = setup.listen("send", "--slots 128");
+    let (first, second) = (
+        setup.receive(&address, "--slots 128"),
+        setup.receive(&address, "--slots 128"),
+    );
+    flow();
+    first.signal(SIGKILL);
+    producer.expect("lost");
+    flow();
+    second.signal(SIGINT);
+    validated(second.succeeds());
+
+    let third = setup.receive(&address, "--slots 128");
+    flow();
+    producer.signal(SIGKILL);
+    validated(third.fails("lost the producer"));
 }
 
 fn ctrl_c_at_either_end_loses_nothing(setup: &Setup) {

@@ -17,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub struct Setup {
     pub backend: &'static str,
-    pub memory: &'static str,
+    /// The producer's memory, then the receiver's.
+    pub memory: [&'static str; 2],
     pub environment: Vec<(&'static str, &'static str)>,
     /// The words before the program's path, if another program is to run it.
     pub wrapper: Vec<String>,
@@ -39,9 +40,7 @@ impl Setup {
 
     /// Starts a command that uses the bus. Its own flags override the setup's.
     pub fn start(&self, name: &str, flags: &str) -> Process {
-        let Self {
-            backend, memory, ..
-        } = self;
+        let (backend, memory) = (self.backend, self.memory[usize::from(name == "receive")]);
         let mut command = self.command(&format!(
             "{name} --json --backend {backend} --memory {memory} {flags}"
         ));

@@ -45,14 +45,14 @@ pub(super) fn register(pool: &SlotPool) -> sentinel_ucx::Result<Region> {
 pub(super) struct Busy {
     /// Taken by `settle`.
     slot: Option<Lease>,
-    after: Option<(After, Instant)>,
+    after: Option<Box<(After, Instant)>>,
 }
 
 impl Busy {
     pub fn new(slot: Lease, after: Option<After>) -> Self {
         Self {
             slot: Some(slot),
-            after: after.map(|after| (after, Instant::now())),
+            after: after.map(|after| Box::new((after, Instant::now()))),
         }
     }
 
@@ -61,7 +61,7 @@ impl Busy {
         let commands = self.slot.as_ref()?.outcome()?.is_ok();
         let other_work = self
             .after
-            .as_ref()
+            .as_deref()
             .map_or(Some(true), |(after, _)| after.outcome())?;
         Some((Idle(self.slot.take()?), commands && other_work))
     }
@@ -71,7 +71,7 @@ impl Drop for Busy {
     /// The bus protects a slot's next user from commands, but not from other work. So this gives
     /// that work some time, and then leaks the slot.
     fn drop(&mut self) {
-        if let (Some(slot), Some((after, since))) = (self.slot.take(), &self.after) {
+        if let (Some(slot), Some((after, since))) = (self.slot.take(), self.after.as_deref()) {
             let patience = DEFAULT_TIMEOUT.saturating_sub(since.elapsed());
             if pace::poll_for(patience, || after.outcome()).is_none() {
                 std::mem::forget(slot);

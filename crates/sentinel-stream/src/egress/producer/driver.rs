@@ -5,6 +5,8 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
+
 use crate::egress::pace::Pace;
 use crate::egress::protocol::Dispatcher;
 use crate::egress::slot::{Busy, Connection};
@@ -21,7 +23,8 @@ pub(super) enum Order {
 
 #[derive(Default)]
 pub(super) struct Shared {
-    pub stats: Mutex<ProducerStats>,
+    /// Padded, since it changes all the time and each send reads `failure`.
+    pub stats: CachePadded<Mutex<ProducerStats>>,
     pub failure: OnceLock<Fault>,
 }
 

@@ -15,6 +15,8 @@ const CREDIT_DELAY: Duration = Duration::from_millis(1);
 pub(in crate::egress) struct Shelf<S> {
     places: Vec<Option<S>>,
     free: usize,
+    /// The place that was filled last.
+    newest: usize,
 }
 
 impl<S: Slot> Shelf<S> {
@@ -22,12 +24,13 @@ impl<S: Slot> Shelf<S> {
         Self {
             places: (0..places).map(|_| None).collect(),
             free: 0,
+            newest: 0,
         }
     }
 
     pub fn put(&mut self, slot: S) {
-        let index = slot.index();
-        self.places[index] = Some(slot);
+        self.newest = slot.index();
+        self.places[self.newest] = Some(slot);
         self.free += 1;
     }
 
@@ -366,7 +369,9 @@ impl<L: Link> Intake<L> {
         self.next_sequence =
             end.ok_or(Fault::Violation("a sequence number out of order or range"))?;
 
-        let preferred = (self.admitted % u64::from(slots)) as usize;
+        // Batches go round in order, to stay in one piece. A lone image takes a slot in the cache.
+        let in_order = (self.admitted % u64::from(slots)) as usize;
+        let preferred = if batch > 1 { in_order } else { shelf.newest };
         self.channel
             .link
             .receive(shelf.take(preferred, count as usize));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use sentinel_ucx::Region;
 
-use super::{Image, ReceiverConfig, ReceiverStats};
+use super::{ReceiverConfig, ReceiverStats};
 use crate::egress::pace::{Pace, poll_for};
 use crate::egress::protocol::{Intake, Outcome, Shelf, terms_for};
 use crate::egress::slot::{Busy, Connection, Idle, MESSAGE_IDS, memory_kind, register};
@@ -24,14 +24,17 @@ pub(super) struct Shared {
     pub leaving: AtomicBool,
 }
 
+/// The images of one message, numbered from the first's sequence number on.
+pub(super) type Delivery = Result<(u64, Vec<Idle>), Error>;
+
 pub(super) struct Driver {
     config: ReceiverConfig,
     pool: SlotPool,
     region: Region,
     shelf: Shelf<Idle>,
     /// Dropped to end the stream.
-    deliveries: Option<mpsc::Sender<Result<Image, Error>>>,
-    returns: (mpsc::Sender<Busy>, mpsc::Receiver<Busy>),
+    deliveries: Option<mpsc::Sender<Delivery>>,
+    returns: mpsc::Receiver<Busy>,
     /// Returned slots whose GPU work is not known to be done.
     busy: VecDeque<Busy>,
     /// The position in `busy` that was last tried out of turn.
@@ -46,7 +49,8 @@ impl Driver {
     pub fn new(
         pool: SlotPool,
         config: ReceiverConfig,
-        deliveries: mpsc::Sender<Result<Image, Error>>,
+        deliveries: mpsc::Sender<Delivery>,
+        returns: mpsc::Receiver<Busy>,
         shared: Arc<Shared>,
     ) -> Result<Self, Error> {
         Ok(Self {
@@ -55,7 +59,7 @@ impl Driver {
             config,
             pool,
             deliveries: Some(deliveries),
-            returns: mpsc::channel(),
+            returns,
             busy: VecDeque::new(),
             probe: 0,
             shared,
@@ -182,7 +186,7 @@ impl Driver {
 
     /// Shelves returned slots whose GPU work is over, and says whether there were any.
     fn reclaim(&mut self) -> bool {
-        self.busy.extend(self.returns.1.try_iter());
+        self.busy.extend(self.returns.try_iter());
         let waiting = self.busy.len();
         // Work mostly ends in order, so take from the front. Then look at one slot further back,
         // another each time, so that slow work does not hold up the credit of the rest.
@@ -211,15 +215,8 @@ impl Driver {
         self.stats.messages += 1;
         self.stats.seconds = (now - self.first_transfer.unwrap_or(now)).as_secs_f64();
         self.publish();
-        let Some(deliveries) = &self.deliveries else {
-            return;
-        };
-        for (sequence, slot) in (sequence..).zip(slots) {
-            drop(deliveries.send(Ok(Image::new(
-                sequence,
-                slot.into_lease(),
-                self.returns.0.clone(),
-            ))));
+        if let Some(deliveries) = &self.deliveries {
+            drop(deliveries.send(Ok((sequence, slots))));
         }
     }
 

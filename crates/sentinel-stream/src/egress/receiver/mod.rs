@@ -10,12 +10,14 @@ use std::sync::mpsc::{self, TryRecvError};
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
+use std::vec;
 
 use sentinel_host::{Memory, Queue, Table};
 use serde::Serialize;
 
-use self::driver::{Driver, Shared};
+use self::driver::{Delivery, Driver, Shared};
 use super::error::{check_timeout, require};
+use super::slot::{Busy, Idle};
 use super::{DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_SLOTS, Notice, Version, pace, threads};
 use crate::Geometry;
 use crate::slots::SlotPool;
@@ -85,7 +87,11 @@ pub struct ReceiverStats {
 /// As an iterator, it blocks for each image and ends with the stream or after an error. Dropping
 /// it [leaves](Self::leave) the stream; images may outlive it.
 pub struct Receiver {
-    images: mpsc::Receiver<Result<Image, Error>>,
+    deliveries: mpsc::Receiver<Delivery>,
+    /// What is left of the latest delivery, and the sequence number of the first of that.
+    slots: vec::IntoIter<Idle>,
+    sequence: u64,
+    returns: mpsc::Sender<Busy>,
     shared: Arc<Shared>,
     driver: Option<JoinHandle<()>>,
 }
@@ -123,15 +129,18 @@ impl Receiver {
             config.slots,
             config.geometry.image_bytes(),
         )?;
-        let (deliveries, images) = mpsc::channel();
+        let ((deliver, deliveries), (returns, returned)) = (mpsc::channel(), mpsc::channel());
         let (shared, driver) =
             threads::spawn("receiver", config.core, pool.region().gpu, move || {
                 let shared = Arc::<Shared>::default();
-                let driver = Driver::new(pool, config, deliveries, shared.clone())?;
+                let driver = Driver::new(pool, config, deliver, returned, shared.clone())?;
                 Ok((shared, || driver.run(log)))
             })?;
         Ok(Self {
-            images,
+            deliveries,
+            slots: vec::IntoIter::default(),
+            sequence: 0,
+            returns,
             shared,
             driver: Some(driver),
         })
@@ -139,12 +148,28 @@ impl Receiver {
 
     /// Waits up to `timeout` for the next image. `Ready(None)` is the end of the stream.
     pub fn poll(&mut self, timeout: Duration) -> Result<Poll<Option<Image>>, Error> {
-        // Polling spares the driver a system call for each image that would wake this thread.
-        let next = pace::poll_for(timeout, || match self.images.try_recv() {
-            Err(TryRecvError::Empty) => None,
-            next => Some(next.ok()),
-        });
-        next.map_or(Ok(Poll::Pending), |next| next.transpose().map(Poll::Ready))
+        if self.slots.len() == 0 {
+            // Polling spares the driver a system call for each delivery that would wake us.
+            let delivery = pace::poll_for(timeout, || match self.deliveries.try_recv() {
+                Err(TryRecvError::Empty) => None,
+                delivery => Some(delivery.ok()),
+            });
+            let Some(delivery) = delivery else {
+                return Ok(Poll::Pending);
+            };
+            let Some((sequence, slots)) = delivery.transpose()? else {
+                return Ok(Poll::Ready(None));
+            };
+            (self.sequence, self.slots) = (sequence, slots.into_iter());
+        }
+        let slot = self
+            .slots
+            .next()
+            .expect("a delivery is never empty")
+            .into_lease();
+        let image = Image::new(self.sequence, slot, self.returns.clone());
+        self.sequence += 1;
+        Ok(Poll::Ready(Some(image)))
     }
 
     /// Asks the producer to send no more. Images on their way still arrive, and then the stream
