@@ -1,6 +1,7 @@
 //! The GPU backend.
 
 mod driver;
+mod entries;
 mod module;
 
 use std::mem::ManuallyDrop;

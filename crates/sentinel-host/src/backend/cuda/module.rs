@@ -10,6 +10,7 @@ use sentinel_kernel::internal::SHARED_OFFSET;
 use sentinel_kernel::wire::BLOCK_BYTES;
 
 use super::driver::{Entered, NO_DEVICE, STUB_LIBRARY, UNSUPPORTED_PTX, call, error_name};
+use super::entries;
 use crate::{Backend, DeviceInfo, Error, Result};
 
 /// The oldest driver that takes PTX 8.4, which has 16-byte atomic loads at system scope.
@@ -113,7 +114,8 @@ impl Kernel {
                 "the handler crate was built without its PTX: build it again without SENTINEL_SKIP_PTX, or choose the CPU backend".into(),
             ));
         }
-        let [ptx, entry] = [ptx, entry].map(|text| CString::new(text).unwrap_or_default());
+        let ptx = entries::keep_only(ptx, entry);
+        let [ptx, entry] = [&ptx, entry].map(|text| CString::new(text).unwrap_or_default());
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
         let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
         let mut log = [0u8; 4096];
