@@ -169,7 +169,7 @@ fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<
     let config = ReceiverConfig {
         address,
         geometry: test.geometry(),
-        // Protocol 1.0 reuses the newest free slot, so only a few of these are ever touched.
+        // Under protocol 1.0 it keeps to the first few of these.
         slots: ReceiverConfig::default().slots,
         memory: Memory::Pinned,
         version: if test == Test::Protocol {

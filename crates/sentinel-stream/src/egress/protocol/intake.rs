@@ -15,8 +15,8 @@ const CREDIT_DELAY: Duration = Duration::from_millis(1);
 pub(in crate::egress) struct Shelf<S> {
     places: Vec<Option<S>>,
     free: usize,
-    /// The place that was filled last.
-    newest: usize,
+    /// No place before this one has a slot.
+    lowest: usize,
 }
 
 impl<S: Slot> Shelf<S> {
@@ -24,13 +24,14 @@ impl<S: Slot> Shelf<S> {
         Self {
             places: (0..places).map(|_| None).collect(),
             free: 0,
-            newest: 0,
+            lowest: 0,
         }
     }
 
     pub fn put(&mut self, slot: S) {
-        self.newest = slot.index();
-        self.places[self.newest] = Some(slot);
+        let index = slot.index();
+        self.places[index] = Some(slot);
+        self.lowest = self.lowest.min(index);
         self.free += 1;
     }
 
@@ -55,6 +56,9 @@ impl<S: Slot> Shelf<S> {
             });
         let start = last.map_or(0, |last| last + 1 - count);
         self.free -= count;
+        if preferred == self.lowest && count == 1 {
+            self.lowest = start + 1;
+        }
         self.places[start..]
             .iter_mut()
             .filter_map(Option::take)
@@ -369,9 +373,10 @@ impl<L: Link> Intake<L> {
         self.next_sequence =
             end.ok_or(Fault::Violation("a sequence number out of order or range"))?;
 
-        // Batches go round in order, to stay in one piece. A lone image takes a slot in the cache.
+        // Batches go round in order, to stay in one piece. Lone images keep to the first few slots,
+        // which stay in the cache.
         let in_order = (self.admitted % u64::from(slots)) as usize;
-        let preferred = if batch > 1 { in_order } else { shelf.newest };
+        let preferred = if batch > 1 { in_order } else { shelf.lowest };
         self.channel
             .link
             .receive(shelf.take(preferred, count as usize));

@@ -13,7 +13,7 @@ use crate::egress::protocol::{Intake, Outcome, Shelf, terms_for};
 use crate::egress::slot::{Busy, Connection, Idle, MESSAGE_IDS, memory_kind, register};
 use crate::egress::wire::Terms;
 use crate::egress::{Error, Fault, MAX_BATCH_BYTES, Notice, Peer, Version};
-use crate::slots::SlotPool;
+use crate::slots::{Lease, SlotPool};
 
 /// The shortest and the longest pause between tries to connect.
 const PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
@@ -24,8 +24,8 @@ pub(super) struct Shared {
     pub leaving: AtomicBool,
 }
 
-/// The images of one message, numbered from the first's sequence number on.
-pub(super) type Delivery = Result<(u64, Vec<Idle>), Error>;
+/// An image's sequence number and slot, or the error that ends the stream.
+pub(super) type Delivery = Result<(u64, Lease), Box<Error>>;
 
 pub(super) struct Driver {
     config: ReceiverConfig,
@@ -33,7 +33,7 @@ pub(super) struct Driver {
     region: Region,
     shelf: Shelf<Idle>,
     /// Dropped to end the stream.
-    deliveries: Option<mpsc::Sender<Delivery>>,
+    deliveries: Option<rtrb::Producer<Delivery>>,
     returns: mpsc::Receiver<Busy>,
     /// Returned slots whose GPU work is not known to be done.
     busy: VecDeque<Busy>,
@@ -49,7 +49,7 @@ impl Driver {
     pub fn new(
         pool: SlotPool,
         config: ReceiverConfig,
-        deliveries: mpsc::Sender<Delivery>,
+        deliveries: rtrb::Producer<Delivery>,
         returns: mpsc::Receiver<Busy>,
         shared: Arc<Shared>,
     ) -> Result<Self, Error> {
@@ -70,8 +70,16 @@ impl Driver {
     }
 
     pub fn run(mut self, mut log: impl FnMut(Notice)) {
-        if let (Err(error), Some(deliveries)) = (self.receive(&mut log), &self.deliveries) {
-            drop(deliveries.send(Err(error)));
+        if let Err(error) = self.receive(&mut log) {
+            self.hand_over(Err(error.into()));
+        }
+    }
+
+    fn hand_over(&mut self, delivery: Delivery) {
+        if let Some(deliveries) = &mut self.deliveries {
+            deliveries
+                .push(delivery)
+                .expect("there is room for every slot and an error");
         }
     }
 
@@ -215,8 +223,8 @@ impl Driver {
         self.stats.messages += 1;
         self.stats.seconds = (now - self.first_transfer.unwrap_or(now)).as_secs_f64();
         self.publish();
-        if let Some(deliveries) = &self.deliveries {
-            drop(deliveries.send(Ok((sequence, slots))));
+        for (slot, sequence) in slots.into_iter().zip(sequence..) {
+            self.hand_over(Ok((sequence, slot.into_lease())));
         }
     }
 

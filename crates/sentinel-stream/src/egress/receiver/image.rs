@@ -1,5 +1,5 @@
 use std::ops::{Deref, RangeBounds};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::SyncSender;
 
 use sentinel_host::{Anywhere, SliceMut};
 use sentinel_kernel::InOut;
@@ -16,11 +16,11 @@ pub struct Image {
     sequence: u64,
     /// Taken only by `release`.
     slot: Option<Lease>,
-    returns: Sender<Busy>,
+    returns: SyncSender<Busy>,
 }
 
 impl Image {
-    pub(super) fn new(sequence: u64, slot: Lease, returns: Sender<Busy>) -> Self {
+    pub(super) fn new(sequence: u64, slot: Lease, returns: SyncSender<Busy>) -> Self {
         Self {
             sequence,
             slot: Some(slot),
@@ -54,7 +54,7 @@ impl Image {
 
     fn release(&mut self, after: Option<After>) {
         if let Some(slot) = self.slot.take() {
-            // Once the receiver has gone there is no credit to return.
+            // The channel has room for every slot. If the receiver has gone, no credit is owed.
             drop(self.returns.send(Busy::new(slot, after)));
         }
     }

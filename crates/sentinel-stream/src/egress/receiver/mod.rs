@@ -5,19 +5,18 @@ mod image;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::atomic::{Ordering, fence};
+use std::sync::mpsc;
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::vec;
 
 use sentinel_host::{Memory, Queue, Table};
 use serde::Serialize;
 
 use self::driver::{Delivery, Driver, Shared};
 use super::error::{check_timeout, require};
-use super::slot::{Busy, Idle};
+use super::slot::Busy;
 use super::{DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_SLOTS, Notice, Version, pace, threads};
 use crate::Geometry;
 use crate::slots::SlotPool;
@@ -87,11 +86,8 @@ pub struct ReceiverStats {
 /// As an iterator, it blocks for each image and ends with the stream or after an error. Dropping
 /// it [leaves](Self::leave) the stream; images may outlive it.
 pub struct Receiver {
-    deliveries: mpsc::Receiver<Delivery>,
-    /// What is left of the latest delivery, and the sequence number of the first of that.
-    slots: vec::IntoIter<Idle>,
-    sequence: u64,
-    returns: mpsc::Sender<Busy>,
+    deliveries: rtrb::Consumer<Delivery>,
+    returns: mpsc::SyncSender<Busy>,
     shared: Arc<Shared>,
     driver: Option<JoinHandle<()>>,
 }
@@ -129,7 +125,8 @@ impl Receiver {
             config.slots,
             config.geometry.image_bytes(),
         )?;
-        let ((deliver, deliveries), (returns, returned)) = (mpsc::channel(), mpsc::channel());
+        let (deliver, deliveries) = rtrb::RingBuffer::new(config.slots + 1);
+        let (returns, returned) = mpsc::sync_channel(config.slots);
         let (shared, driver) =
             threads::spawn("receiver", config.core, pool.region().gpu, move || {
                 let shared = Arc::<Shared>::default();
@@ -138,8 +135,7 @@ impl Receiver {
             })?;
         Ok(Self {
             deliveries,
-            slots: vec::IntoIter::default(),
-            sequence: 0,
+
             returns,
             shared,
             driver: Some(driver),
@@ -148,28 +144,23 @@ impl Receiver {
 
     /// Waits up to `timeout` for the next image. `Ready(None)` is the end of the stream.
     pub fn poll(&mut self, timeout: Duration) -> Result<Poll<Option<Image>>, Error> {
-        if self.slots.len() == 0 {
-            // Polling spares the driver a system call for each delivery that would wake us.
-            let delivery = pace::poll_for(timeout, || match self.deliveries.try_recv() {
-                Err(TryRecvError::Empty) => None,
-                delivery => Some(delivery.ok()),
-            });
-            let Some(delivery) = delivery else {
-                return Ok(Poll::Pending);
-            };
-            let Some((sequence, slots)) = delivery.transpose()? else {
-                return Ok(Poll::Ready(None));
-            };
-            (self.sequence, self.slots) = (sequence, slots.into_iter());
+        // Polling spares the driver a system call for each image that would wake this thread.
+        let has_news =
+            || (!self.deliveries.is_empty() || self.deliveries.is_abandoned()).then_some(());
+        if pace::poll_for(timeout, has_news).is_none() {
+            return Ok(Poll::Pending);
         }
-        let slot = self
-            .slots
-            .next()
-            .expect("a delivery is never empty")
-            .into_lease();
-        let image = Image::new(self.sequence, slot, self.returns.clone());
-        self.sequence += 1;
-        Ok(Poll::Ready(Some(image)))
+        // Seeing that the driver has gone does not by itself show its last deliveries.
+        fence(Ordering::Acquire);
+        let delivery = self
+            .deliveries
+            .pop()
+            .ok()
+            .transpose()
+            .map_err(|error| *error)?;
+        Ok(Poll::Ready(delivery.map(|(sequence, slot)| {
+            Image::new(sequence, slot, self.returns.clone())
+        })))
     }
 
     /// Asks the producer to send no more. Images on their way still arrive, and then the stream
