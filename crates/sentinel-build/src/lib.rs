@@ -17,6 +17,7 @@
 
 mod application;
 mod audit;
+mod brief;
 mod compiler;
 mod error;
 mod root;
@@ -104,7 +105,7 @@ impl Builder {
             None => {
                 let (code, sources) = root.compile(&compiler)?;
                 audit::check(&code)?;
-                stamp::describe(self.sm, root.packages(), &sources)? + &code
+                stamp::describe(self.sm, root.packages(), &sources)? + &brief::skip_clocks(&code)
             }
         };
         if let Some(folder) = script::folder("SENTINEL_PTX_OUT")? {

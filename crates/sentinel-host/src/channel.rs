@@ -46,6 +46,18 @@ impl Channel {
         self.status.progress.completed()
     }
 
+    /// Tells the kernel whether waits are for one packet or for several, as this one for `position`
+    /// is. Returns how many.
+    #[inline]
+    pub fn note_wait(&self, position: u64) -> u64 {
+        let pending = position.saturating_sub(self.completed());
+        let (hint, in_groups) = (&self.status.in_groups, u64::from(pending > 1));
+        if pending > 0 && hint.load() != in_groups {
+            hint.store(in_groups);
+        }
+        pending
+    }
+
     /// The commands that have completed, and those that have been submitted and have not.
     pub fn commands(&self) -> (u64, u64) {
         let (completed, overhead) = self.overhead.reached(|| self.completed());

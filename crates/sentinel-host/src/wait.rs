@@ -13,8 +13,9 @@ const FIRST_SPINS: u32 = 4096;
 const SPINS: u32 = 256;
 /// After this long, other threads get the core between looks.
 const YIELD_AFTER: Duration = Duration::from_micros(20);
-/// After this long, the waiter sleeps between looks, for a sixteenth of its wait so far.
-const SLEEP_AFTER: Duration = Duration::from_micros(200);
+/// After this long, the waiter sleeps between looks, for a part of its wait so far. A sleep
+/// overruns by about 60 µs, which is little beside this.
+const SLEEP_AFTER: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// Spins for about one round trip. There is no `pause`, which would add to the latency.
@@ -26,7 +27,7 @@ pub fn spin(mut ready: impl FnMut() -> bool) -> bool {
 /// Gives up the core as suits a wait that has lasted `waited`.
 pub fn pause(waited: Duration, sleep: impl FnOnce(Duration)) {
     if waited >= SLEEP_AFTER {
-        sleep(LONGEST_SLEEP.min(waited / 16));
+        sleep(LONGEST_SLEEP.min(waited / 32));
     } else if waited >= YIELD_AFTER {
         thread::yield_now();
     }
@@ -79,6 +80,7 @@ impl Shared {
     /// Waits until a queue has completed `position`, and fails if a command before that has.
     #[inline(always)]
     pub fn wait_for(&self, channel: &Channel, position: u64, timeout: Duration) -> Result<()> {
+        channel.note_wait(position);
         self.wait_until(timeout, || channel.completed() >= position)?;
         self.outcome(channel, position)
     }

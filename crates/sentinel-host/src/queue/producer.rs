@@ -6,11 +6,12 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use sentinel_kernel::internal::Extent;
-use sentinel_kernel::wire::{Control, Kind, MAX_QUEUES, PACKET_WORDS, Ring};
+use sentinel_kernel::wire::{Control, Kind, MAX_QUEUES, Mirror, PACKET_WORDS, Ring};
 
 use super::cache;
 use crate::buffer::Tracker;
@@ -37,6 +38,8 @@ pub struct Producer {
     pub blocks: u32,
     ahead: u64,
     demote: bool,
+    /// Whether the mirrors may hold a command.
+    mirrored: AtomicBool,
     /// Part of `shared`.
     channel: NonNull<Channel>,
     pub shared: Arc<Shared>,
@@ -74,6 +77,7 @@ impl Producer {
             blocks: shared.config.blocks,
             ahead: crate::shared::tune("PREFETCH", 32),
             demote: crate::shared::tune("DEMOTE", 1) != 0,
+            mirrored: AtomicBool::new(true),
             channel: channel.into(),
             shared,
             needs: [0; MAX_QUEUES],
@@ -202,7 +206,14 @@ impl Producer {
             WhenFull::Refuse if !has_room() => return Err(Error::Full),
             _ => self.shared.wait_until(timeout, has_room)?,
         }
-        self.limit = channel.completed() + capacity;
+        self.limit = (channel.completed() + capacity).min(self.head + Mirror::LIFETIME / 2);
+        if std::mem::take(self.mirrored.get_mut()) {
+            self.channel()
+                .status
+                .mirrors
+                .iter()
+                .for_each(|mirror| mirror.clear());
+        }
         Ok(())
     }
 
@@ -279,8 +290,19 @@ impl Producer {
     /// Hurries the last packet on its way, when the caller is about to wait for it.
     #[inline(always)]
     pub fn hand_over(&self) {
-        if self.demote {
-            cache::hand_over(self.ring.slot(self.head.wrapping_sub(1)));
+        let (channel, last) = (self.channel(), self.head.wrapping_sub(1));
+        let pending = channel.note_wait(self.head);
+        if pending == 1 && self.demote {
+            self.mirrored.store(true, Relaxed);
+            channel
+                .status
+                .mirrors
+                .iter()
+                .for_each(|mirror| mirror.reflect(&self.ring, last));
+            channel.status.mirrors.iter().for_each(cache::hand_over);
+        }
+        if pending > 0 {
+            cache::hand_over(self.ring.slot(last));
         }
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::lead::Lead;
+use super::poll::Survey;
 use crate::arch::{self, Beacon, Flag, Local};
 use crate::fault::Faults;
 use crate::wire::{
@@ -231,6 +232,11 @@ pub struct BlockMemory {
     pub short_handed: Flag,
     /// [`FAULTED`] and [`LEFT`].
     pub alarm: Flag,
+    /// Not 0 if the current grid command has failed in this block. Only workers look at it.
+    pub faulted: Flag,
+    /// Not 0 once a poller has seen the packet.
+    pub found: Flag,
+    pub survey: Local<Survey>,
     /// Where lane 0 got to while it ran alone.
     pub resume: Local<u32>,
 }

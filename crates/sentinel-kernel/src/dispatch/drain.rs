@@ -6,39 +6,28 @@
 
 use super::block::{BUFFER, Order};
 use super::crew::News;
-use super::fetch::{Batch, Fetchers, LOAD};
+use super::fetch::{Batch, Fetchers, GROUP};
 use super::lead::Lead;
 use crate::arch;
-use crate::wire::{BATCH, Control, Kind, Launch, MAX_PACKETS};
+use crate::wire::{BATCH, Control, Kind, Launch, MAX_PACKETS, WARP_BATCH};
 
 /// How long a busy queue runs before the lead looks up from it.
 const TURN_NS: u64 = 100_000;
-/// A batch of this many packets is a sign of a backlog.
-const BACKLOG: u32 = 2 * LOAD;
 
 impl Lead {
-    /// Runs batches until the queue is empty or its turn is over. The first is the packet that a
-    /// poll found, with these `flags`, which the workers may have `started`.
+    /// Runs batches, from the one that a poll found, until the queue is empty or its turn is over.
     #[inline(never)]
-    pub fn drain(&self, flags: Control, started: bool) {
+    pub fn drain(&self, mut batch: Batch) {
         // Knowing the first round, the optimiser would copy the whole loop for it.
-        let (mut turn_began, mut goes_on, mut round) = (arch::now() as u32, true, arch::opaque(0));
-        let mut batch = Batch {
-            start: 0,
-            end: u32::from(!flags.has(Control::MORE)),
-            flags,
-        };
+        let (mut turn_began, mut round) = (arch::now() as u32, arch::opaque(0));
+        let mut goes_on = batch.is_full() || batch.packets() == 0;
         loop {
-            let backlog = batch.packets() >= BACKLOG;
+            let backlog = batch.packets() >= GROUP;
             let spare = if batch.start == 0 { BUFFER } else { 0 };
-            let early = goes_on && (backlog || round > 1 || round == 0 && self.expects_more.get());
+            let early = goes_on && (backlog || round > 1);
             let mut fetching = early && self.fetch(batch.packets(), batch, spare);
-            if round > 0 && batch.flags.has(Control::TOUCHES) {
-                // Only a poll is an acquire.
-                self.member.crew().roll.refresh();
-            }
             let began = arch::now();
-            if round == 0 && started || round > 0 && self.start(batch) {
+            if batch.is_started() || self.start(batch) {
                 self.attend(batch.flags);
             } else {
                 goes_on &= self.step_through(batch);
@@ -62,9 +51,6 @@ impl Lead {
             goes_on &= now < self.deadline.get() || batch.packets() == 0;
             let goes_on_after = goes_on && self.may_go_on(now, &mut turn_began);
             batch = Fetchers.collect(spare);
-            if round == 0 {
-                self.expects_more.set(batch.packets() > 0);
-            }
             if !goes_on || batch.packets() == 0 {
                 return self.ledger.publish();
             }
@@ -79,8 +65,11 @@ impl Lead {
         let position = self.ledger.done.get() + u64::from(unfinished);
         let mut packets = match last.packets() {
             0 => MAX_PACKETS as u32,
-            BACKLOG.. => BATCH,
-            _ => BACKLOG,
+            ..GROUP => GROUP,
+            _ if last.is_full() => BATCH,
+            // Reading ahead of the host takes from it the lines that it is about to write. Falling
+            // back a little lets it get clear.
+            _ => WARP_BATCH,
         };
         let Launch {
             goal, goal_queue, ..
@@ -97,7 +86,10 @@ impl Lead {
     /// Hands a batch to the workers, unless it needs the lead's help.
     #[inline(always)]
     fn start(&self, batch: Batch) -> bool {
-        if batch.flags.has(Control::SPECIAL) {
+        if batch.flags.has(Control::TOUCHES) {
+            self.member.crew().roll.refresh();
+        }
+        if batch.flags.has(Control::SPECIAL) || batch.packets() == 0 {
             return false;
         }
         let lone = arch::block_memory().control(batch.start).packets() == batch.packets();

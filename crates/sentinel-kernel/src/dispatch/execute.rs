@@ -92,12 +92,6 @@ impl<'a, State> Visitor<'a, State> for Once<'a> {
     }
 }
 
-/// Lets a closure carry an attribute, which only an argument may.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
-}
-
 /// Where a series stopped.
 pub struct Next {
     pub at: u32,
@@ -139,31 +133,22 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
         } = self;
         call.seat = call.seat.fresh();
         let all = if TOGETHER { call.seat.lanes } else { 1 };
-        let mut round = inlined(
-            #[inline(always)]
-            || {
-                let current = call;
-                call.at = arch::opaque(call.at + packets);
-                current.announce(!TOGETHER || call.seat.lane == 0, call.at);
-                call.head = call.memory.staged(call.at).head();
-                execute(current);
-                let in_time = arch::is_before(deadline);
-                let votes = if TOGETHER {
-                    meeting::vote(all, in_time)
-                } else {
-                    in_time.into()
-                };
-                let (at, control) = (call.at, call.head.control());
-                ((votes != all) | (control != like)).then_some(Next { at, control, votes })
-            },
-        );
         loop {
-            if let Some(next) = round() {
-                return next;
-            }
-            // The jump back is a tenth of a tiny thread command.
-            if !TOGETHER && let Some(next) = round() {
-                return next;
+            let current = call;
+            call.at = arch::opaque(call.at + packets);
+            current.announce(!TOGETHER || call.seat.lane == 0, call.at);
+            call.head = call.memory.staged(call.at).head();
+            arch::start_handler();
+            execute(current);
+            let in_time = arch::handler_ended_before(deadline);
+            let votes = if TOGETHER {
+                meeting::vote(all, in_time)
+            } else {
+                in_time.into()
+            };
+            let (at, control) = (call.at, call.head.control());
+            if (votes != all) | (control != like) {
+                return Next { at, control, votes };
             }
         }
     }

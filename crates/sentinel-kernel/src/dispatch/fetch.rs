@@ -1,26 +1,29 @@
 //! The fetchers, which read the host's memory for the lead, and the lead's side of that.
 //!
 //! A read over PCIe takes over a microsecond, and each further cache line adds to that. So an idle
-//! bus polls a single packet, and a busy one has up to 256 in flight.
+//! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
 
-use super::block::{
-    ANSWERED, BlockMemory, ORDERED, Quad, REQUESTED, Request, Task, handover_threads,
-};
+use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
+use super::poll::{self, AWAITED, STARTED, Survey};
 use crate::arch;
-use crate::wire::{BATCH, Control, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
+use crate::wire::{BATCH, Control, FETCH_WARPS, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
 
 /// The packets that one load by a whole warp covers.
-pub const LOAD: u32 = WARP / 4;
+const LOAD: u32 = WARP / 4;
+/// The packets that are read when a few are expected.
+pub const GROUP: u32 = 2 * LOAD;
 
 /// In a fetch warp's answer, beside the flags of [`Control`]: the number of fresh packets.
 const COUNT: u32 = 0xff;
-/// In the first warp's answer to a poll: it has passed its packet straight to the workers.
-const STARTED: u32 = 0x100;
+/// In a batch's flags: every packet that was asked for was there.
+const FULL: u32 = 0x400;
 
 impl Task {
     const GO_HOME: Self = Self(0);
-    /// Poll one packet, as many times as the low bits say. Without this, they are packets to read.
+    /// Poll as many times as the low bits say. Without this, they are packets to read.
     const POLL: u32 = 1 << 16;
+    /// With that, poll for a group of packets.
+    const GROUPED: u32 = 1 << 17;
 
     fn amount(self) -> u32 {
         self.0 & (Self::POLL - 1)
@@ -41,18 +44,18 @@ impl Batch {
     pub fn packets(self) -> u32 {
         self.end - self.start
     }
-}
 
-/// What a poll found.
-pub struct Polled {
-    /// The flags of the next packet, if it is there.
-    pub packet: Option<Control>,
-    /// The packet is a whole, ordinary command, and the workers are running the current order.
-    pub started: bool,
-    /// The host wants this launch to park.
-    pub retired: bool,
-    /// This block's queues that have a packet, a bit for each. The polled queue's means nothing.
-    pub waiting: u32,
+    /// Whether a poller has given it to the workers already.
+    #[inline(always)]
+    pub fn is_started(self) -> bool {
+        self.flags.has(STARTED)
+    }
+
+    /// Whether it is as long as it could be, so that more packets probably follow.
+    #[inline(always)]
+    pub fn is_full(self) -> bool {
+        self.flags.has(FULL)
+    }
 }
 
 /// The lead's end. Each request must be collected before the next.
@@ -78,16 +81,22 @@ impl Fetchers {
         [a.get(), b.get(), c.get(), d.get()]
     }
 
-    /// Polls for the packet at `position` up to `rounds` times, into place 0.
+    /// Polls up to `rounds` times for the packet at `position`, or for a group from there, into the
+    /// first buffer. The batch is empty if its first command is larger than that.
     #[inline(always)]
-    pub fn poll(self, ring: Ring, position: u64, rounds: u32) -> Polled {
-        self.send(ring, position, 0, Task(Task::POLL | rounds));
-        let [found, retired, waiting, _] = self.answers();
-        Polled {
-            packet: (found & COUNT != 0).then_some(Control(found)),
-            started: found & STARTED != 0,
-            retired: retired != 0,
-            waiting,
+    pub fn poll(self, ring: Ring, position: u64, rounds: u32, grouped: bool) -> Option<Batch> {
+        arch::block_memory().found.set(0);
+        let manner = if grouped { Task::GROUPED } else { 0 };
+        self.send(ring, position, 0, Task(Task::POLL | manner | rounds));
+        let [a, b, c, _] = self.answers();
+        match a | b | c {
+            0 => None,
+            answer if grouped => Some(Self::batch(0, answer & COUNT, answer, GROUP)),
+            answer => Some(Batch {
+                start: 0,
+                end: (answer & Control::MORE == 0).into(),
+                flags: Control(answer | if answer & AWAITED == 0 { FULL } else { 0 }),
+            }),
         }
     }
 
@@ -106,15 +115,23 @@ impl Fetchers {
             (end, flags) = (end + (answer & COUNT), flags | answer);
             unbroken = answer & COUNT == WARP_BATCH;
         }
+        Self::batch(
+            start,
+            end,
+            flags,
+            arch::block_memory().request.get().task.amount(),
+        )
+    }
+
+    /// Cuts fresh packets down to whole commands, and marks their end.
+    #[inline(always)]
+    fn batch(start: u32, mut end: u32, flags: u32, wanted: u32) -> Batch {
+        let flags = Control(flags | if end - start == wanted { FULL } else { 0 });
         while end > start && arch::block_memory().control(end - 1).has(Control::MORE) {
             end -= 1;
         }
         arch::block_memory().place(end).mark();
-        Batch {
-            start,
-            end,
-            flags: Control(flags),
-        }
+        Batch { start, end, flags }
     }
 
     /// Waits for the packets that were requested, whatever their tags.
@@ -137,17 +154,31 @@ impl Fetchers {
 #[inline(always)]
 pub fn serve(launch: Launch, warp: u32) {
     let (memory, lane) = (arch::block_memory(), arch::thread_index() % WARP);
-    let signals = launch.context.get().settings.signals.get();
     loop {
         arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
         let request = memory.request.get();
-        let answer = match warp {
-            _ if request.task == Task::GO_HOME => return,
-            _ if request.task.0 & Task::POLL == 0 => read(memory, request, warp, lane),
-            0 => poll(memory, request, lane),
-            1 => arch::ballot(lane == 0 && signals.retire.load() >= launch.number),
-            2 => waiting_queues(memory, launch, lane),
-            _ => 0,
+        let (task, amount) = (request.task.0, request.task.amount());
+        let answer = if request.task == Task::GO_HOME {
+            return;
+        } else if task & Task::POLL != 0 && warp == FETCH_WARPS - 1 {
+            Survey::take(memory, launch, lane);
+            0
+        } else if task & (Task::POLL | Task::GROUPED) == Task::POLL {
+            poll::packet(memory, request, amount, warp, lane)
+        } else {
+            let (wanted, mut rounds) = if task & Task::POLL != 0 {
+                (GROUP, amount)
+            } else {
+                (amount, 1)
+            };
+            loop {
+                let answer = read(memory, request, wanted, warp, lane);
+                rounds -= 1;
+                if answer & COUNT != 0 || rounds == 0 || warp != 0 {
+                    break if answer & COUNT != 0 { answer } else { 0 };
+                }
+                arch::relax();
+            }
         };
         if lane == 0 {
             memory.answers[warp as usize % 4].set(answer);
@@ -156,57 +187,11 @@ pub fn serve(launch: Launch, warp: u32) {
     }
 }
 
-/// Polls one packet, a unit to a lane, and starts the workers on it if it needs nothing more.
-#[inline(always)]
-fn poll(memory: &BlockMemory, request: Request, lane: u32) -> u32 {
-    const UNITS: u32 = 0b1111;
-    const FLAGS: u32 = Control::SPECIAL | Control::MORE;
-    let Request { ring, position, .. } = request;
-    let (source, lap) = (
-        &ring.slot(position).units[lane as usize % 4],
-        ring.lap(position),
-    );
-    let (mut unit, mut rounds) = ([!lap; 4], request.task.amount());
-    loop {
-        // The acquire also drops this SM's L1, which is stale for what the host has written.
-        source.acquire_if(lane < 4, &mut unit);
-        if lane < 4 {
-            memory.first.0[lane as usize].set(Quad(unit));
-            memory.place(0).0[lane as usize].set(Quad(unit));
-        }
-        let ordinary = arch::ballot(unit[3] & (Control::LAP | FLAGS) == lap) == UNITS;
-        let fresh = arch::ballot(unit[3] & Control::LAP == lap) == UNITS;
-        if ordinary {
-            arch::barrier_arrive::<ORDERED>(handover_threads());
-        }
-        rounds -= 1;
-        if fresh | (rounds == 0) {
-            let started = if ordinary { STARTED } else { 0 };
-            return u32::from(fresh) | started | unit[3] & (FLAGS | Control::TOUCHES);
-        }
-        arch::relax();
-    }
-}
-
-/// Which of this block's queues have a packet, if it has more than one.
-#[inline(always)]
-fn waiting_queues(memory: &BlockMemory, launch: Launch, lane: u32) -> u32 {
-    let queues = memory.lead.queues.get();
-    arch::ballot(
-        !queues.is_power_of_two() && queues >> lane & 1 != 0 && {
-            let queue = lane as usize % 32;
-            let ring = launch.context.get().queues[queue].ring;
-            let position = memory.lead.positions[queue].get();
-            ring.is_fresh(position, ring.slot(position).units[0].load())
-        },
-    )
-}
-
 /// Reads this warp's part of a request, and counts the fresh packets at its start.
 #[inline(always)]
-fn read(memory: &BlockMemory, request: Request, warp: u32, lane: u32) -> u32 {
+fn read(memory: &BlockMemory, request: Request, wanted: u32, warp: u32, lane: u32) -> u32 {
     const LOADS: usize = (WARP_BATCH / LOAD) as usize;
-    let (ring, wanted, unit) = (request.ring, request.task.amount(), lane as usize % 4);
+    let (ring, unit) = (request.ring, lane as usize % 4);
     if warp * WARP_BATCH >= wanted {
         return 0;
     }

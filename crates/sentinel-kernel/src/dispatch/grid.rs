@@ -1,7 +1,8 @@
 //! Runs of grid commands. The block whose queue they are in leads, and the others follow.
 //!
 //! Only the leader reads the host's ring. It copies the run to a mailbox in device memory, and the
-//! followers fetch it from there to the same place in their own buffers.
+//! followers fetch it from there to the same place in their own buffers. Each block's workers then
+//! go through the run, meeting the other blocks' after each command.
 
 use super::block::{FAULTED, LEFT, Order};
 use super::crew::Verdict;
@@ -19,20 +20,16 @@ impl Lead {
         if !alone && !self.gather(start, end) {
             return start;
         }
-        let mut at = start;
-        while at < end && !self.leaving.get() {
-            let order = self.grid_order(at, self.trace_from(at));
-            self.hand(order);
-            self.watch(order, true);
-            let faulted = self.meet();
-            self.finish(at, order.end(), faulted, true);
-            at = order.end();
-        }
+        let order = self.hand_run(start, end, self.trace_from(start));
+        let seen = self.watch(order, true);
+        let alarm = self.await_run();
+        let end = self.reached(order, alarm);
+        self.finish(seen, end, alarm != 0, true);
+        self.ledger.publish();
         if !alone {
-            self.ledger.publish();
             self.member.unlock();
         }
-        at
+        end
     }
 
     /// Gets every other block ready for a run, if it can.
@@ -62,44 +59,63 @@ impl Lead {
         let crew = self.member.crew();
         crew.news.acquire();
         let run = crew.run.load();
-        let (leader, mut at, end) = ((run >> 32) as u32, run as u32 >> 16, run as u32 & 0xffff);
+        let (leader, start, end) = ((run >> 32) as u32, run as u32 >> 16, run as u32 & 0xffff);
         let mailbox = Ring {
             slots: Link::within(&crew.mailbox[0]),
             shift: BATCH.ilog2().into(),
         };
-        Fetchers.request(mailbox, 0, at, end - at);
+        Fetchers.request(mailbox, 0, start, end - start);
         self.record_faults_with(leader);
         Fetchers.wait();
+        block_memory().place(end).mark();
         self.leaving.raise_if(!self.member.join());
-        while at < end && !self.leaving.get() {
-            let order = self.grid_order(at, false);
-            self.hand(order);
-            self.meet();
-            at = order.end();
+        if !self.leaving.get() {
+            self.hand_run(start, end, false);
+            self.await_run();
         }
         self.record_faults_with(self.member.rank.get());
         self.last_work.set(arch::now());
     }
 
-    /// The workers must not leave in the middle of their blocks, so they get no deadline.
+    /// The workers must not leave before their last block, so the order has no deadline.
     #[inline(always)]
-    fn grid_order(&self, at: u32, traced: bool) -> Order {
-        let end = at + block_memory().control(at).packets();
-        Order::new(at, end, if traced { Order::TRACED } else { 0 }, u64::MAX)
-            .shared_among(self.member.rank.get(), self.member.present.get())
+    fn hand_run(&self, start: u32, end: u32, traced: bool) -> Order {
+        let order = Order::new(start, end, if traced { Order::TRACED } else { 0 }, u64::MAX)
+            .shared_among(self.member.rank.get(), self.member.present.get());
+        self.parted.set(false);
+        block_memory().faulted.set(0);
+        self.hand(order);
+        order
     }
 
-    /// Waits for this block's workers, then for every other block's. Returns whether any faulted.
+    /// Waits for the workers, and stands in for them at the next barrier if they died before it.
     #[inline(always)]
-    fn meet(&self) -> bool {
-        let deadline = self.deadline.get();
+    fn await_run(&self) -> u32 {
         let alarm = self.await_workers();
-        let leaving = (alarm & LEFT != 0) | (arch::now() >= deadline);
+        if alarm & LEFT != 0 && !self.parted.get() {
+            self.member.meet(Verdict {
+                leaving: true,
+                faulted: true,
+            });
+        }
+        alarm
+    }
+
+    /// On lane 0, once its block has finished a grid command: waits for every other block. Returns
+    /// whether they all go on.
+    #[inline(always)]
+    pub fn end_grid_command(&self) -> bool {
+        let memory = block_memory();
+        let leaving = !arch::is_before(self.deadline.get());
         let verdict = self.member.meet(Verdict {
             leaving,
-            faulted: alarm & FAULTED != 0,
+            faulted: memory.faulted.get() != 0,
         });
-        self.leaving.set(verdict.leaving);
-        verdict.faulted
+        if verdict.faulted {
+            memory.faulted.set(0);
+            memory.alarm.raise(FAULTED);
+        }
+        self.parted.raise_if(verdict.leaving);
+        !verdict.leaving
     }
 }

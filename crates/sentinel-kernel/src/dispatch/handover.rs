@@ -69,15 +69,20 @@ impl Lead {
             self.watch(order, wrote)
         };
         let alarm = self.await_workers();
-        // Workers only ever leave at the end of a step.
-        let end = if alarm & LEFT != 0 {
-            block_memory().running(0).get() >> 16
-        } else {
-            order.end()
-        };
+        let end = self.reached(order, alarm);
         self.finish(seen, end, alarm & FAULTED != 0, wrote);
         if order.has(Order::LONE) && alarm == 0 {
             self.ledger.note_published();
+        }
+    }
+
+    /// Where the workers got to with an order that is over. They only ever leave at the end of a step.
+    #[inline(always)]
+    pub fn reached(&self, order: Order, alarm: u32) -> u32 {
+        if alarm & LEFT != 0 {
+            block_memory().running(0).get() >> 16
+        } else {
+            order.end()
         }
     }
 

@@ -26,8 +26,10 @@ pub struct Lead {
     pub positions: [Local<u64>; MAX_QUEUES],
     /// This block's queues, a bit for each.
     pub queues: Local<u32>,
-    /// Whether more commands were waiting behind the last one that a poll found.
-    pub expects_more: Switch,
+    /// Whether the current queue's commands have been coming in groups.
+    in_groups: Switch,
+    /// Whether the blocks have agreed to leave in the middle of a run of grid commands.
+    pub parted: Switch,
     /// The launch is over for this block.
     pub leaving: Switch,
     pub workers_gone: Switch,
@@ -82,7 +84,7 @@ impl Lead {
         // The workers follow the report's link in every order, even in a block with no queue.
         self.order(0, 0, 0);
         self.last_work.set(now);
-        self.expects_more.set(false);
+        self.in_groups.set(false);
         self.record_faults_with(self.member.rank.get());
         memory
             .progress
@@ -136,16 +138,19 @@ impl Lead {
         let (before, queue) = (self.ledger.done.get(), self.ledger.queue.get());
         self.prepare(self.order(0, 1, Order::LONE));
         arch::block_memory().place(1).mark();
-        let polled = Fetchers.poll(self.ledger.ring.get(), before, polls);
-        if let Some(flags) = polled.packet {
-            self.drain(flags, polled.started);
+        let grouped = self.in_groups.get() && launch.goal == 0;
+        let found = Fetchers.poll(self.ledger.ring.get(), before, polls, grouped);
+        let survey = arch::block_memory().survey.get();
+        self.in_groups.set(survey.in_groups());
+        if let Some(batch) = found {
+            self.drain(batch);
         }
         let worked = self.ledger.done.get() != before;
         if worked {
             self.note_work(arch::now());
         }
-        self.leaving.raise_if(polled.retired && launch.goal == 0);
-        let others = polled.waiting & !(1 << queue);
+        self.leaving.raise_if(survey.retired() && launch.goal == 0);
+        let others = survey.waiting & !(1 << queue);
         if others != 0 {
             self.positions[queue as usize % MAX_QUEUES].set(self.ledger.done.get());
             self.open(queue + 1 + others.rotate_right(queue + 1).trailing_zeros());

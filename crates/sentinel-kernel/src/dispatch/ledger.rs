@@ -41,7 +41,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn status(&self) -> &'static Status {
+    pub fn status(&self) -> &'static Status {
         self.status.get().get()
     }
 

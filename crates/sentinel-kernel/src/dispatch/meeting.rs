@@ -30,6 +30,7 @@ pub fn record(fault: Fault) {
         .get()
         .record(memory.running(lane()).get() & 0xffff, fault);
     memory.alarm.raise(FAULTED);
+    memory.faulted.raise(1);
 }
 
 /// Fails this lane's current command, which has no handler.

@@ -19,6 +19,7 @@ mod handover;
 mod lead;
 mod ledger;
 mod meeting;
+mod poll;
 mod wave;
 mod worker;
 

@@ -99,7 +99,10 @@ impl Worker {
                     self.order.deadline,
                 );
                 self.report(true, true, head.control());
-                (at, in_time) = (next.at, next.votes != 0);
+                (at, in_time) = (
+                    next.at,
+                    (next.votes != 0) & arch::is_before(self.order.deadline),
+                );
                 if !(in_time & next.control.is_ordered_thread()) {
                     break;
                 }
@@ -126,6 +129,10 @@ impl Worker {
             self.seat.block += self.order.present();
             if !control.is(Kind::Grid) | (self.seat.block >= self.seat.blocks) {
                 self.trace(self.seat.lane == 0, at, started);
+                if control.is(Kind::Grid) {
+                    let goes_on = self.seat.lane != 0 || self.memory.lead.end_grid_command();
+                    meeting::settle(lanes, meeting::vote(lanes, goes_on));
+                }
                 return next.at;
             }
             head = self.memory.staged(at).head();

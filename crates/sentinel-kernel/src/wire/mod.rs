@@ -5,10 +5,12 @@
 mod context;
 #[cfg(all(test, loom))]
 mod loom_tests;
+mod mirror;
 mod packet;
 mod status;
 
 pub use crate::arch::{DeviceWord, HostWord, Link, Unit};
 pub use context::*;
+pub use mirror::*;
 pub use packet::*;
 pub use status::*;

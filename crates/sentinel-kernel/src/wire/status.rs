@@ -1,7 +1,7 @@
 //! The words in pinned memory through which the kernel answers. Each has one writer, and words
 //! with different writers share no cache line.
 
-use super::HostWord;
+use super::{HostWord, MIRRORS, Mirror};
 use crate::arch::opaque;
 
 /// Keeps a value on a cache line, and an adjacent-line prefetch pair, of its own.
@@ -39,6 +39,10 @@ pub struct Status {
     pub last_batch: Line<HostWord>,
     /// Host: the error count at the last acknowledgement.
     pub acknowledged: Line<HostWord>,
+    /// Host: not 0 if its last wait was for several commands, so that polls should look for several.
+    pub in_groups: Line<HostWord>,
+    /// Host: the command that it is waiting for.
+    pub mirrors: [Line<Mirror>; MIRRORS],
     /// A CUDA stream: how many of the queue's waits for streams may pass.
     pub gate: Line<HostWord>,
 }

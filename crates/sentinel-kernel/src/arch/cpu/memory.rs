@@ -175,6 +175,11 @@ impl Unit {
         self.load_if(condition, words);
     }
 
+    /// Zeroes the tag, and the word before it, at once.
+    pub(crate) fn clear_tag(&self) {
+        self.0[1].store(0);
+    }
+
     /// Writes the unit. On a CPU this is a release.
     #[inline]
     pub fn store(&self, words: [u32; 4]) {

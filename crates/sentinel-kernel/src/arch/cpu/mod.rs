@@ -27,6 +27,15 @@ pub fn is_before(deadline: u64) -> bool {
     deadline == u64::MAX || now() < deadline
 }
 
+/// Polls are not staggered here, where they take no time.
+pub fn delay(_ns: u64) {}
+
+pub fn start_handler() {}
+
+pub fn handler_ended_before(deadline: u64) -> bool {
+    is_before(deadline)
+}
+
 pub fn opaque(value: u32) -> u32 {
     value
 }
@@ -36,7 +45,13 @@ pub fn sleep(ns: u64) {
 }
 
 pub fn relax() {
-    pause(Pause::Meet(Meeting::Rest, false));
+    if thread_index() < crate::wire::SERVICE_THREADS {
+        pause(Pause::Meet(Meeting::Rest, false));
+    } else {
+        // A worker spins alone, for other blocks, while the rest of its warp waits at a barrier.
+        pause(Pause::Checkpoint);
+        std::thread::yield_now();
+    }
 }
 
 pub fn exit() -> ! {

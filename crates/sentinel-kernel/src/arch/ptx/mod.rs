@@ -61,6 +61,29 @@ pub fn is_before(deadline: u64) -> bool {
     now() < deadline
 }
 
+/// Spins for `ns`, more exactly than [`sleep`].
+#[inline(always)]
+pub fn delay(ns: u64) {
+    let end = now() + ns;
+    while is_before(end) {}
+}
+
+/// Shows `sentinel-build` where a handler's code starts.
+#[inline(always)]
+pub fn start_handler() {
+    // SAFETY: a comment.
+    unsafe { asm!("// sentinel: handler") }
+}
+
+/// As [`is_before`], but `sentinel-build` makes it true after a handler that cannot be slow.
+#[inline(always)]
+pub fn handler_ended_before(deadline: u64) -> bool {
+    let time: u64;
+    // SAFETY: reads a register.
+    unsafe { asm!("mov.u64 {}, %globaltimer; // sentinel: after handler", out(reg64) time) };
+    time < deadline
+}
+
 /// `value`, of which the compiler then knows nothing.
 #[inline(always)]
 pub fn opaque(value: u32) -> u32 {

@@ -1,0 +1,111 @@
+//! What the fetch warps do while the queue is empty.
+//!
+//! A command waits, on average, for half of a PCIe read before a poll can see it. Reads of one cache
+//! line do not overlap, so a host that is about to wait for a lone command also writes it to two
+//! mirrors, and three warps poll the three lines in turn. The first to see it starts the workers.
+
+use super::block::{BlockMemory, ORDERED, Quad, Request, handover_threads};
+use crate::arch;
+use crate::wire::{Control, Launch, MAX_QUEUES, MIRRORS, Mirror};
+
+/// In a poller's answer, beside a count and flags as in any: the workers are running the packet.
+pub const STARTED: u32 = 0x100;
+/// In a poller's answer: the host is waiting for the packet, so none follows it.
+pub const AWAITED: u32 = 0x200;
+
+/// The time between the pollers' first reads: a third of a read.
+const STAGGER_NS: u64 = 420;
+
+/// Polls the next slot, or one of the mirrors, with a unit to a lane.
+#[inline(always)]
+pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, lane: u32) -> u32 {
+    const UNITS: u32 = 0b1111;
+    const FLAGS: u32 = Control::SPECIAL | Control::MORE;
+    let Request { ring, position, .. } = request;
+    let mirrors = &memory.lead.ledger.status().mirrors;
+    let (slot, tag_bits, tag, flag_bits, awaited) = match warp {
+        0 => (
+            ring.slot(position),
+            Control::LAP,
+            ring.lap(position),
+            FLAGS,
+            0,
+        ),
+        _ => (
+            &mirrors[(warp - 1) as usize % MIRRORS].0.0,
+            Mirror::TAG,
+            Mirror::tag(position),
+            0,
+            AWAITED,
+        ),
+    };
+    arch::delay(u64::from(warp) * STAGGER_NS);
+    let (source, mut unit) = (&slot.units[lane as usize % 4], [!tag; 4]);
+    for _ in 0..arch::opaque(rounds) {
+        // The acquire also drops this SM's L1, which is stale for what the host has written.
+        source.acquire_if(lane < 4, &mut unit);
+        let fresh = arch::ballot(unit[3] & tag_bits == tag) == UNITS;
+        let ordinary = arch::ballot(unit[3] & (tag_bits | flag_bits) == tag) == UNITS;
+        if arch::ballot(lane == 0 && memory.found.raise(fresh.into()) != 0) != 0 {
+            break;
+        }
+        if fresh {
+            unit[3] &= !tag_bits;
+            if lane < 4 {
+                memory.first.0[lane as usize].set(Quad(unit));
+                memory.place(0).0[lane as usize].set(Quad(unit));
+            }
+            if ordinary {
+                arch::barrier_arrive::<ORDERED>(handover_threads());
+            }
+            let started = if ordinary { STARTED } else { 0 };
+            return 1 | started | awaited | unit[3] & (FLAGS | Control::TOUCHES);
+        }
+        arch::relax();
+    }
+    0
+}
+
+/// What the last fetch warp finds out beside a poll.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Survey {
+    /// This block's queues that have a packet, a bit for each. The polled queue's means nothing.
+    pub waiting: u32,
+    wishes: u32,
+}
+
+impl Survey {
+    /// Whether the host wants this launch to park.
+    #[inline(always)]
+    pub fn retired(self) -> bool {
+        self.wishes & 1 != 0
+    }
+
+    /// Whether the polled queue's commands have been coming in groups.
+    #[inline(always)]
+    pub fn in_groups(self) -> bool {
+        self.wishes & 2 != 0
+    }
+
+    #[inline(always)]
+    pub fn take(memory: &BlockMemory, launch: Launch, lane: u32) {
+        let (lead, context) = (&memory.lead, launch.context.get());
+        let (word, least) = match lane {
+            0 => (&context.settings.signals.get().retire, launch.number),
+            _ => (&lead.ledger.status().in_groups, 1),
+        };
+        let (queues, queue) = (lead.queues.get(), lane as usize % MAX_QUEUES);
+        let (ring, position) = (context.queues[queue].ring, lead.positions[queue].get());
+        let probes = !queues.is_power_of_two() && queues >> lane & 1 != 0;
+        let mut unit = [0; 4];
+        if probes {
+            unit = ring.slot(position).units[0].load();
+        }
+        let wishes = arch::ballot(lane < 2 && word.load() >= least);
+        let waiting = arch::ballot(probes && ring.is_fresh(position, unit));
+        if lane == 0 {
+            memory.survey.set(Self { waiting, wishes });
+        }
+    }
+}
