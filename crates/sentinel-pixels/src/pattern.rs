@@ -23,3 +23,19 @@ pub fn fill(sequence: u64, first: usize, bytes: &mut [u8]) {
         *pair = pixel(sequence, index).to_le_bytes();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn follows_the_published_formula() {
+        assert_eq!(
+            [0, 1, 2, 3].map(|i| pixel(0x0123_4567_89ab_cdef, i)),
+            [0xcdef, 0x89ab, 0x4567, 0x0123]
+        );
+        assert_eq!(pixel(0, 4), 0x9cc7);
+        assert_eq!(pixel(5, 100), 0x5dec);
+        assert_eq!(pixel(1099511627783, 65535), 0xace2);
+    }
+}
