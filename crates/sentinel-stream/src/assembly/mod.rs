@@ -112,9 +112,7 @@ impl Assembler {
         {
             return Err(Reject::WrongEpoch);
         }
-        let per_image = self.geometry.fragments_per_image() as u16;
-        let (image_in_batch, fragment) =
-            (header.slot / per_image, (header.slot % per_image).into());
+        let fragment = usize::from(header.slot % self.geometry.fragments_per_image() as u16);
         let payload_len = usize::from(header.payload_len);
         if usize::from(header.fragments_per_batch) != self.geometry.fragments_per_batch()
             || payload_len != self.geometry.fragment(fragment).len()
@@ -124,12 +122,23 @@ impl Assembler {
         if captured < payload_len {
             return Err(Reject::Truncated);
         }
-        let sequence = self.follow(header, image_in_batch.into(), now)?;
+        let sequence = self.follow(header, now)?;
         let deadline = now.saturating_add(self.rules.timeout);
         let slot = self
             .window
             .insert(sequence, fragment, deadline, take_slot)?;
         Ok(Placement { slot, fragment })
+    }
+
+    /// Whether an earlier packet of this one's image has been accepted, so that it takes no slot.
+    pub fn has_begun(&self, header: &Header) -> bool {
+        self.batch_of(header)
+            .is_some_and(|batch| self.window.has_begun(self.sequence_in(batch, header)))
+    }
+
+    /// Whether [`next_outcome`](Self::next_outcome) has one.
+    pub fn has_outcome(&self) -> bool {
+        self.window.has_outcome()
     }
 
     /// Gives up the images whose deadline is before `drained`: a time such that every packet that
@@ -165,35 +174,41 @@ impl Assembler {
 
     /// The source's 64-bit number for the packet's image, after following a restart if it is one.
     #[inline]
-    fn follow(
-        &mut self,
-        header: &Header,
-        image_in_batch: u64,
-        now: Duration,
-    ) -> Result<u64, Reject> {
-        let images = self.geometry.images_per_batch() as u64;
-        let sequence_in = |batch: u64| batch * images + image_in_batch;
-
-        if self.epochs.back() == Some(&header.epoch) {
-            // Of all batches with these low 32 bits, it is the nearest to the highest so far.
-            let ahead = header.batch.wrapping_sub(self.batch as u32).cast_signed();
-            let batch = self.batch.checked_add_signed(ahead.into());
-            if let Some(batch) =
-                batch.filter(|&batch| !self.window.is_long_past(sequence_in(batch)))
-            {
-                if self.window.highest_number(sequence_in(batch)) > Self::MAX_SEQUENCE {
-                    return Err(Reject::BadField);
-                }
+    fn follow(&mut self, header: &Header, now: Duration) -> Result<u64, Reject> {
+        if let Some(batch) = self.batch_of(header) {
+            let sequence = self.sequence_in(batch, header);
+            if self.window.highest_number(sequence) > Self::MAX_SEQUENCE {
+                return Err(Reject::BadField);
+            }
+            if !self.window.is_long_past(sequence) {
                 self.batch = self.batch.max(batch);
                 self.strays = None;
-                return Ok(sequence_in(batch));
+                return Ok(sequence);
             }
+        }
+        if self.epochs.back() == Some(&header.epoch) {
             self.outlast(now, Reject::Late)?;
         } else if self.epochs.contains(&header.epoch) {
             self.outlast(now, Reject::WrongEpoch)?;
         }
-        self.restart(header, sequence_in(header.batch.into()));
-        Ok(sequence_in(self.batch))
+        let sequence = self.sequence_in(header.batch.into(), header);
+        self.restart(header, sequence);
+        Ok(sequence)
+    }
+
+    /// The 64-bit batch of a packet of the present epoch: of all with its low 32 bits, the nearest
+    /// to the highest so far.
+    #[inline]
+    fn batch_of(&self, header: &Header) -> Option<u64> {
+        let ahead = header.batch.wrapping_sub(self.batch as u32).cast_signed();
+        let batch = self.batch.checked_add_signed(ahead.into());
+        batch.filter(|_| self.epochs.back() == Some(&header.epoch))
+    }
+
+    #[inline]
+    fn sequence_in(&self, batch: u64, header: &Header) -> u64 {
+        let image_in_batch = header.slot / self.geometry.fragments_per_image() as u16;
+        batch * self.geometry.images_per_batch() as u64 + u64::from(image_in_batch)
     }
 
     /// Rejects a packet from the past, unless such packets are all that has come for a whole

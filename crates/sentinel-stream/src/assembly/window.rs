@@ -134,6 +134,15 @@ impl Window {
         sequence.max(self.next_number.unwrap_or(0))
     }
 
+    pub fn has_begun(&self, sequence: u64) -> bool {
+        let entry = &self.entries[self.index(sequence)];
+        entry.sequence == sequence && entry.received > 0
+    }
+
+    pub fn has_outcome(&self) -> bool {
+        !self.outcomes.is_empty()
+    }
+
     pub fn next_outcome(&mut self) -> Option<Outcome> {
         self.outcomes.pop_front()
     }

@@ -202,6 +202,10 @@ impl<T: Table> Pipeline<T> {
             _ => return Ok(None),
         }
         self.stats.delivered += 1;
+        self.stats.seconds = self
+            .first_packet
+            .map_or(0.0, |first| first.elapsed().as_secs_f64());
+        self.idle_since = None;
         Ok(self.complete.pop_front())
     }
 
@@ -216,9 +220,18 @@ impl<T: Table> Pipeline<T> {
         self.waiting.is_empty() && !matches!(self.progress, Progress::Drained(_))
     }
 
-    /// Whether packets must wait for a slot. Live ones do only if the GPU is about to finish one.
+    /// Whether the next packet must wait for a slot. A live one does only while finished images
+    /// have yet to reach the caller, who may free theirs.
+    #[inline]
     fn is_starved(&self) -> bool {
-        self.pool.free() == 0 && !(self.is_live() && self.complete.is_empty())
+        let needs_slot = |packet: &Packet| {
+            packet
+                .fragment
+                .is_ok_and(|fragment| !self.assembler.has_begun(&fragment.header))
+        };
+        self.pool.free() == 0
+            && self.waiting.front().is_some_and(needs_slot)
+            && (!self.is_live() || !self.complete.is_empty() || self.assembler.has_outcome())
     }
 
     /// Takes the next packets as far as the GPU, if there is room. Returns whether there were any.
@@ -242,15 +255,10 @@ impl<T: Table> Pipeline<T> {
             self.judge(packet);
             judged += 1;
         }
-        let placed = self
-            .placer
+        self.placer
             .submit(&mut self.open, self.packets.start_round(judged))?;
-        if placed {
-            self.stats.seconds = self
-                .first_packet
-                .get_or_insert_with(Instant::now)
-                .elapsed()
-                .as_secs_f64();
+        if self.first_packet.is_none() && self.stats.packets.accepted() > 0 {
+            self.first_packet = Some(Instant::now());
         }
 
         if let Some(error) = self.diagnosis.so_far(
@@ -318,12 +326,15 @@ impl<T: Table> Pipeline<T> {
         }
         if idle < Self::YIELD {
             thread::yield_now();
+        } else if let Some(image) = self.complete.front() {
+            image.slot.wait()?;
         } else if !self.packets.wait_for_oldest_round()? {
-            let nap = limit.min(idle / 8).min(Duration::from_millis(10));
-            match self.complete.front() {
-                Some(image) => image.slot.wait()?,
-                None if self.is_live() => self.packets.wait_for_input(nap),
-                None => thread::sleep(nap.min(Self::YIELD)),
+            let nap = limit.min(idle / 8);
+            match self.is_live() {
+                true => self
+                    .packets
+                    .wait_for_input(nap.min(Duration::from_millis(10))),
+                false => thread::sleep(nap.min(Self::YIELD)),
             }
         }
         Ok(())

@@ -92,9 +92,9 @@ impl<T: Table> Placer<T> {
         }
     }
 
-    /// Sends what has been added to the GPU, and returns whether there was anything.
-    pub fn submit(&mut self, slots: &mut [Option<Lease>], round: Round<'_>) -> Result<bool> {
-        let (geometry, any) = (self.geometry, !self.runs.is_empty());
+    /// Sends what has been added to the GPU.
+    pub fn submit(&mut self, slots: &mut [Option<Lease>], round: Round<'_>) -> Result<()> {
+        let geometry = self.geometry;
         for Run {
             slot,
             fragments,
@@ -124,6 +124,6 @@ impl<T: Table> Placer<T> {
             };
             (self.stage.0)(&mut self.queues[queue], fragments)?;
         }
-        Ok(any)
+        Ok(())
     }
 }

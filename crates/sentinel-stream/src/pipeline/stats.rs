@@ -20,6 +20,6 @@ pub struct Stats {
     pub restarts: u64,
     /// Whether the input is a capture that ends in the middle of a packet.
     pub cut_off: bool,
-    /// The time from the first accepted packet to the latest.
+    /// The time from the first accepted packet to the latest delivered image.
     pub seconds: f64,
 }
