@@ -94,10 +94,6 @@ impl Future for Completion {
             drop(replaced);
             self.waiting = Some(number);
             self.shared.handshake.ring();
-            // A supervisor that is inside a blocking launch wakes nobody.
-            if self.shared.device().launch_blocks() {
-                context.waker().wake_by_ref();
-            }
             if !self.is_done() && self.shared.alive().is_ok() {
                 return Poll::Pending;
             }

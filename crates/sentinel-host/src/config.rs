@@ -87,6 +87,8 @@ pub enum Residency {
     /// **While the kernel runs, nothing else in the process may free memory, synchronize the device,
     /// load a module, launch a kernel for the first time, or open or close another bus on it**: each
     /// would wait for ever. Call [`park`](crate::Bus::park) first.
+    ///
+    /// Under `CUDA_LAUNCH_BLOCKING`, where most calls would wait so, the bus is kept warm instead.
     Always,
 }
 

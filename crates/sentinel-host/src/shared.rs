@@ -26,7 +26,7 @@ use crate::reply::{MAX_REPLIES, Replies};
 use crate::residency::{Goal, Handshake};
 use crate::tally::Tally;
 use crate::trace::TraceLog;
-use crate::{Backend, Config, DeviceInfo, Error, Memory, Result};
+use crate::{Backend, Config, DeviceInfo, Error, Memory, Residency, Result};
 
 /// Locks a mutex whose contents are valid even if a holder panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -100,7 +100,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn open<T: Table>(config: Config, state: T::State) -> Result<Self> {
+    pub fn open<T: Table>(mut config: Config, state: T::State) -> Result<Self> {
         const {
             assert!(
                 align_of::<T::State>() <= 256,
@@ -121,6 +121,10 @@ impl Shared {
             handlers[handler.control.opcode() as usize] = Some(handler);
         }
         let (device, heap) = (backend::open::<T>(&config, &info)?, Heap::default());
+        // A launch that blocks holds a lock of the driver's, which even an allocation needs.
+        if device.launch_blocks() && config.residency == Residency::Always {
+            config.residency = Residency::WARM;
+        }
         let mut shared = Self {
             // SAFETY: `Signals` is made of atomic words.
             signals: unsafe { Permanent::zeroed(&heap, &*device, 1) }?.first(),
