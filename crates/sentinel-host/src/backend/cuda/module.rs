@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 
 use cust::sys::{
-    self, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option, CUmodule,
+    self, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option, CUlimit, CUmodule,
 };
 use sentinel_kernel::internal::SHARED_OFFSET;
 use sentinel_kernel::wire::BLOCK_BYTES;
@@ -17,6 +17,8 @@ use crate::{Backend, DeviceInfo, Error, Result};
 const OLDEST_DRIVER: (u32, u32) = (12, 4);
 /// Volta, where the lanes of a warp are first scheduled apart.
 const OLDEST_GPU: u32 = 70;
+/// The stack that each thread gets for calls through pointers.
+const INDIRECT_CALL_BYTES: usize = 2048;
 /// The registers of one SM.
 const REGISTERS: u32 = 65_536;
 
@@ -115,6 +117,7 @@ impl Kernel {
             ));
         }
         let ptx = entries::keep_only(ptx, entry);
+        let calls_indirectly = ptx.contains(".callprototype");
         let [ptx, entry] = [&ptx, entry].map(|text| CString::new(text).unwrap_or_default());
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
         let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
@@ -170,7 +173,27 @@ impl Kernel {
                 shared_bytes as c_int
             ))?;
         }
+        if calls_indirectly {
+            kernel.reserve_stack()?;
+        }
         Ok(kernel)
+    }
+
+    /// Makes room for calls through pointers, such as formatting makes. The driver cannot see their
+    /// frames, and its default stack may hold little more than the kernel's own.
+    fn reserve_stack(&self) -> Result<()> {
+        let (mut frame, mut stack) = (0, 0);
+        let local = CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
+        // SAFETY: the function is loaded, and each pointer is a valid place for its result.
+        unsafe {
+            call!(cuFuncGetAttribute(&mut frame, local, self.function))?;
+            call!(cuCtxGetLimit(&mut stack, CUlimit::CU_LIMIT_STACK_SIZE))?;
+            let needed = frame as usize + INDIRECT_CALL_BYTES;
+            if stack < needed {
+                call!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, needed))?;
+            }
+        }
+        Ok(())
     }
 }
 
