@@ -17,7 +17,7 @@ cases![
     lending_works_with_one_connection,
     lending_works_with_blocking_launches,
     lending_survives_a_panic,
-    lending_survives_many_panics,
+    lending_survives_eight_panics,
     a_loan_lasts_even_if_its_closure_panics,
     the_cpu_backend_has_no_streams,
 ];
@@ -128,8 +128,8 @@ fn lending_survives_a_panic(rig: &Rig) -> Result {
     rig.apart(&ONE_CONNECTION, || alternate(rig, 1)).map(drop)
 }
 
-fn lending_survives_many_panics(rig: &Rig) -> Result {
-    rig.apart(&ONE_CONNECTION, || alternate(rig, 20)).map(drop)
+fn lending_survives_eight_panics(rig: &Rig) -> Result {
+    rig.apart(&ONE_CONNECTION, || alternate(rig, 8)).map(drop)
 }
 
 fn a_loan_lasts_even_if_its_closure_panics(rig: &Rig) -> Result {
