@@ -6,6 +6,8 @@ mod handlers;
 mod host;
 #[cfg(target_os = "cuda")]
 mod kernels;
+#[cfg(doctest)]
+mod misuse;
 
 pub use handlers::*;
 #[cfg(not(target_os = "cuda"))]
