@@ -39,7 +39,7 @@ fn main() -> ExitCode {
     // SAFETY: this is the only thread so far.
     #[allow(unsafe_code)]
     unsafe {
-        egress::redirect_ucx_log();
+        egress::set_ucx_defaults();
     }
     run().map_or_else(
         |error| {

@@ -2,7 +2,6 @@
 //! read where they land.
 
 use std::error::Error;
-use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::Duration;
 
@@ -52,6 +51,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         // This returns at once. UCX gets the slot when the command is done.
         producer.send(sequence, slot)?;
     }
-    println!("{:?}", producer.finish(&AtomicBool::new(false))?);
+    println!("{:?}", producer.finish()?);
     Ok(consumer.join().expect("the consumer panicked")?)
 }

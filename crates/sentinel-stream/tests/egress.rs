@@ -1,7 +1,7 @@
 //! The producer and the receiver over real UCX, in one process, on both backends.
 
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::task::Poll;
 use std::thread;
@@ -151,7 +151,7 @@ impl Rig {
 
     /// Ends the stream, and checks that every image and every slot is accounted for.
     fn finish(&mut self) -> ProducerStats {
-        let stats = self.producer.finish(&AtomicBool::new(false)).unwrap();
+        let stats = self.producer.finish().unwrap();
         assert_eq!(
             stats.generated,
             stats.delivered + stats.dropped + stats.unknown
@@ -378,11 +378,13 @@ fn a_dropped_producer_is_an_error_to_its_receiver(backend: Backend) {
 }
 
 fn misuse_is_refused(backend: Backend) {
+    let stop: &AtomicBool = Box::leak(Box::default());
     let mut rig = Rig::new(
         backend,
         4,
         ProducerConfig {
             images: Some(10),
+            stop,
             ..config(64, 32)
         },
     );
@@ -405,7 +407,8 @@ fn misuse_is_refused(backend: Backend) {
     assert!(Producer::listen(&rig.pool, config(8, 8), drop).is_err());
 
     // With no receiver, only `stop` ends the wait.
-    let stats = rig.producer.finish(&AtomicBool::new(true)).unwrap();
+    stop.store(true, Ordering::Relaxed);
+    let stats = rig.producer.finish().unwrap();
     assert_eq!((stats.generated, stats.dropped), (1, 1));
     assert_eq!(
         rig.producer.lease(PATIENCE).unwrap_err().to_string(),

@@ -1,7 +1,6 @@
 //! Frames in memory, through the pipeline and UCX, to a `sentinel receive` that validates each
 //! image on the GPU.
 
-use std::sync::atomic::AtomicBool;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -75,7 +74,7 @@ fn measure(run: &mut Run) -> Result<()> {
             pipeline.stop()?;
         }
     }
-    let sent = producer.finish(&AtomicBool::new(false))?;
+    let sent = producer.finish()?;
     let received: Value = receiver.report()?;
 
     let whole = received["validation"]["checked"] == sent.generated && received["gaps"] == 0;

@@ -3,7 +3,6 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
@@ -158,10 +157,7 @@ fn send_images(test: Test, images: u64) -> Result<[Reading; 2]> {
         producer.send(sequence, slot)?;
         meter.count(sequence)?;
     }
-    ensure!(
-        producer.finish(&AtomicBool::new(false))?.delivered == images,
-        "images were lost"
-    );
+    ensure!(producer.finish()?.delivered == images, "images were lost");
     Ok([meter.reading, peer.report()?])
 }
 

@@ -1,5 +1,6 @@
 //! The commands at the two ends of a UCX link.
 
+mod output;
 pub mod receive;
 pub mod send;
 pub mod sink;
@@ -21,16 +22,18 @@ use crate::settings::socket_address;
 /// The longest that a command goes without looking for Ctrl-C.
 const POLL: Duration = Duration::from_millis(20);
 
-/// Keeps UCX's log out of standard output, where it would spoil a summary.
+/// Sets the defaults that UCX reads as it loads, and has no call to change.
 ///
 /// # Safety
 /// No other thread may exist yet.
 #[allow(unsafe_code)]
-pub unsafe fn redirect_ucx_log() {
-    // UCX reads this as it loads, and has no call to change it.
-    if std::env::var_os("UCX_LOG_FILE").is_none() {
-        // SAFETY: the caller's promise.
-        unsafe { std::env::set_var("UCX_LOG_FILE", "stderr") };
+pub unsafe fn set_ucx_defaults() {
+    // Otherwise its log would spoil a summary, and it would take SIGHUP for itself.
+    for (name, value) in [("UCX_LOG_FILE", "stderr"), ("UCX_DEBUG_SIGNO", "0")] {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: the caller's promise.
+            unsafe { std::env::set_var(name, value) };
+        }
     }
 }
 

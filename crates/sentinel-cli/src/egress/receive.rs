@@ -1,11 +1,11 @@
 //! `sentinel receive`.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use sentinel_host::Bus;
@@ -13,10 +13,10 @@ use sentinel_pixels::CheckPattern;
 use sentinel_stream::egress::{
     self, Fault, Image, Receiver, ReceiverConfig, ReceiverStats, Version,
 };
-use sentinel_stream::npy::NpyWriter;
 use sentinel_stream::{Geometry, PixelOps, Transform, Validation, Validator};
 use serde::Serialize;
 
+use super::output::Output;
 use super::{POLL, SlotArgs, address, log, print, seconds, shared_gpu};
 use crate::backend::BackendArgs;
 use crate::settings::ConfigArg;
@@ -128,39 +128,26 @@ fn receive(args: &Args, bus: &Bus<PixelOps>) -> Result<()> {
         .validate
         .then(|| Validator::new(bus, transform))
         .transpose()?;
-    // Before connecting, since afterwards a failure here would cost the producer images.
-    let create =
-        |path| NpyWriter::create(path, geometry.width(), geometry.height(), args.overwrite);
-    let mut output = args.output.as_deref().map(create).transpose()?;
+    let plan = |path| Output::plan(path, geometry, args.overwrite);
+    let mut output = args.output.as_deref().map(plan).transpose()?;
 
-    let (stop, mut stats) = (stop_flag(), ReceiverStats::default());
-    let ending = Receiver::connect(bus, args.receiver(geometry), log)
-        .map_err(Into::into)
-        .and_then(|mut receiver| {
-            let ending = drain(&mut receiver, stop, |images| {
-                if let Some(validator) = &mut validator {
-                    validator.check(&Vec::from_iter(
-                        images.iter().map(|image| (image.sequence(), &**image)),
-                    ))?;
-                }
-                if let Some(output) = &mut output {
-                    for image in images {
-                        output.append(image.sequence(), bytemuck::cast_slice(&image.pixels()?))?;
-                    }
-                }
-                Ok(())
-            });
-            stats = receiver.stats();
-            ending
-        });
-    let written = output.map(NpyWriter::finish).transpose();
-    if stats.connections == 0 {
-        // Empty files would only stand in the way of the next try.
-        if let Some(path) = &args.output {
-            fs::remove_file(path).and(fs::remove_file(NpyWriter::sequences_path(path)))?;
+    let stop = stop_flag();
+    let mut receiver = Receiver::connect(bus, args.receiver(geometry), log)?;
+    let ending = drain(&mut receiver, stop, |images| {
+        if let Some(validator) = &mut validator {
+            let numbered = images.iter().map(|image| (image.sequence(), &**image));
+            validator.check(&Vec::from_iter(numbered))?;
         }
+        match &mut output {
+            Some(output) => images.iter().try_for_each(|image| output.append(image)),
+            None => Ok(()),
+        }
+    });
+    let stats = receiver.stats();
+    if stats.connections == 0 {
         return ending;
     }
+    let written = output.map(Output::finish).transpose();
 
     let validation = validator.as_ref().map(Validator::finish).transpose()?;
     let gbit = stats.images as f64 * geometry.image_bytes() as f64 * 8e-9;

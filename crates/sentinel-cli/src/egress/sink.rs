@@ -67,11 +67,12 @@ impl Sink {
             fail_stop: args.fail_stop,
             timeout: args.peer_timeout,
             core: args.egress_core,
+            stop: stop_flag(),
         };
-        let stop = stop_flag();
+
         let producer = Producer::listen(pool, config, log)?;
         eprintln!("listening on {} for receivers", producer.address());
-        match producer.wait_for_receivers(args.receivers.unwrap_or((!live).into()).into(), stop) {
+        match producer.wait_for_receivers(args.receivers.unwrap_or((!live).into()).into()) {
             // `finish` reports it, with the summary.
             Ok(_) | Err(egress::Error::ReceiverLost(_)) => {}
             Err(error) => return Err(error.into()),
@@ -92,7 +93,7 @@ impl Sink {
 
     /// Ends the stream. The summary holds even if that fails.
     pub fn finish(mut self) -> (Summary, Result<()>) {
-        let ending = self.producer.finish(stop_flag());
+        let ending = self.producer.finish();
         (
             Summary(self.producer.stats()),
             ending.map(drop).map_err(Into::into),

@@ -22,6 +22,8 @@ const SMALL: &str = "--width 64 --height 32";
 /// A stream that goes on until it is stopped, gently enough for a small machine.
 const ENDLESS: &str = "--width 64 --height 32 --rate 0.05 --peer-timeout 3";
 
+type Test = (&'static str, fn(&Setup));
+
 fn main() {
     macro_rules! tests {
         ($($test:ident),* $(,)?) => { [$((stringify!($test), $test as fn(&Setup))),*] };
@@ -39,6 +41,7 @@ fn main() {
         a_capture_goes_through_the_whole_pipeline,
         two_receivers_share_a_stream,
         ctrl_c_at_either_end_loses_nothing,
+        ctrl_c_ends_a_replay_that_waits_for_credit,
         fail_stop_ends_the_stream,
         a_receiver_outlives_a_restart_of_the_producer,
         mistakes_get_clear_errors,
@@ -59,7 +62,7 @@ fn main() {
     let has_gpu = Backend::Cuda.describe(0).is_ok();
 
     let mut trials = Vec::new();
-    let mut add = |group: &str, setup: &Setup, tests: &[(&str, fn(&Setup))], can_run: bool| {
+    let mut add = |group: &str, setup: &Setup, tests: &[Test], can_run: bool| {
         for &(name, test) in tests {
             let setup = setup.clone();
             let run = move || {
@@ -161,6 +164,13 @@ fn the_output_file_holds_every_image(setup: &Setup) {
     let receiver = setup.receive(&address, &format!("--slots 16 --output {}", path.display()));
     assert_eq!(validated(receiver.succeeds()), 300);
     assert_eq!(count(&balanced(producer.succeeds()), "delivered"), 300);
+
+    // The producer has gone, so neither of these may touch the file.
+    let again = format!("--connect {address} --wait 0 --output {}", path.display());
+    setup.start("receive", &again).fails("pass --overwrite");
+    setup
+        .start("receive", &format!("{again} --overwrite"))
+        .fails("cannot connect");
     assert_holds(&path, 300, pattern::pixel);
 }
 
@@ -172,17 +182,19 @@ fn version_1_0_carries_a_counted_stream(setup: &Setup) {
     assert_eq!(count(&balanced(producer.succeeds()), "messages"), 40);
 }
 
+/// Writes a capture of 640 images, and returns the pipeline's flags to send them on.
+fn replay(setup: &Setup, folder: &Path) -> String {
+    let capture = format!("{SMALL} --pcap {}", folder.join("in.pcap").display());
+    let mut source = setup.command(&format!("source {capture} --batches 40"));
+    assert!(source.output().unwrap().status.success());
+    format!("{capture} --stage egress")
+}
+
 fn a_capture_goes_through_the_whole_pipeline(setup: &Setup) {
     let folder = tempfile::tempdir().unwrap();
-    let (capture, path) = (folder.path().join("in.pcap"), folder.path().join("out.npy"));
-    let source = format!("source {SMALL} --batches 40 --pcap {}", capture.display());
-    assert!(setup.command(&source).output().unwrap().status.success());
-
+    let path = folder.path().join("out.npy");
     let transform = "--scale 0.5 --offset 100";
-    let flags = format!(
-        "{SMALL} {transform} --stage egress --pcap {}",
-        capture.display()
-    );
+    let flags = format!("{} {transform}", replay(setup, folder.path()));
     let (producer, address) = setup.listen("pipeline", &flags);
     flow();
     let receiver = setup.receive(
@@ -244,6 +256,16 @@ fn ctrl_c_at_either_end_loses_nothing(setup: &Setup) {
         first + validated(second.succeeds())
     );
     assert_eq!(count(&summary, "unknown"), 0);
+}
+
+fn ctrl_c_ends_a_replay_that_waits_for_credit(setup: &Setup) {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = format!("{} --receivers 0 --slots 12", replay(setup, folder.path()));
+    let (producer, _) = setup.listen("pipeline", &flags);
+    flow();
+    producer.signal(SIGINT);
+    let summary = balanced(producer.succeeds()["egress"].take());
+    assert_eq!(count(&summary, "dropped"), count(&summary, "generated"));
 }
 
 /// With so few slots, the second receiver gets images only if the first one's came back.

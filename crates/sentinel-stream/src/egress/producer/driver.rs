@@ -1,6 +1,7 @@
 //! The producer's thread: it waits for GPU work, and steps the dispatcher.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -16,8 +17,6 @@ pub(super) enum Order {
     Connect(sentinel_ucx::Result<Connection>),
     Send(u64, Busy),
     Finish,
-    /// Stop waiting for credit, and soon for GPU work.
-    Hurry,
     Abandon,
 }
 
@@ -34,10 +33,11 @@ pub(super) struct Driver {
     closer: Sender<Connection>,
     shared: Arc<Shared>,
     timeout: Duration,
+    stop: &'static AtomicBool,
     /// Images whose GPU work is not known to be done.
     busy: VecDeque<(u64, Busy)>,
     finishing: bool,
-    /// When GPU work that is still not done counts as failed.
+    /// After a stop, when GPU work that is still not done counts as failed.
     give_up: Option<Instant>,
 }
 
@@ -48,6 +48,7 @@ impl Driver {
         closer: Sender<Connection>,
         shared: Arc<Shared>,
         timeout: Duration,
+        stop: &'static AtomicBool,
     ) -> Self {
         Self {
             dispatcher,
@@ -55,6 +56,7 @@ impl Driver {
             closer,
             shared,
             timeout,
+            stop,
             busy: VecDeque::new(),
             finishing: false,
             give_up: None,
@@ -73,6 +75,10 @@ impl Driver {
                 };
                 self.obey(order, now);
                 worked = true;
+            }
+            if self.give_up.is_none() && self.stop.load(Ordering::Relaxed) {
+                self.dispatcher.overflow = Overflow::Drop;
+                self.give_up = Some(now + self.timeout);
             }
             worked |= self.collect(now);
             worked |= self.dispatcher.step(now);
@@ -108,10 +114,7 @@ impl Driver {
             }
             Order::Send(sequence, image) => self.busy.push_back((sequence, image)),
             Order::Finish => self.finishing = true,
-            Order::Hurry => {
-                self.dispatcher.overflow = Overflow::Drop;
-                self.give_up = Some(now + self.timeout);
-            }
+
             Order::Abandon => self.dispatcher.abandon(),
         }
     }
@@ -124,7 +127,7 @@ impl Driver {
                 Some((slot, succeeded)) => {
                     self.dispatcher.push(*sequence, succeeded.then_some(slot))
                 }
-                None if self.give_up.is_some_and(|then| now >= then) => {
+                None if self.finishing && self.give_up.is_some_and(|then| now >= then) => {
                     self.dispatcher.push(*sequence, None)
                 }
                 None => break,

@@ -41,10 +41,14 @@ pub struct ProducerConfig {
     pub timeout: Duration,
     /// The core for the thread that drives UCX.
     pub core: Option<usize>,
+    /// A flag for Ctrl-C. Once it is set, nothing waits for a receiver or for credit any more:
+    /// images without credit are dropped, and the timeout bounds the rest.
+    pub stop: &'static AtomicBool,
 }
 
 impl Default for ProducerConfig {
     fn default() -> Self {
+        static NEVER: AtomicBool = AtomicBool::new(false);
         Self {
             address: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             geometry: Geometry::STANDARD,
@@ -53,6 +57,7 @@ impl Default for ProducerConfig {
             fail_stop: false,
             timeout: DEFAULT_TIMEOUT,
             core: None,
+            stop: &NEVER,
         }
     }
 }
@@ -65,6 +70,7 @@ pub struct Producer {
     address: SocketAddr,
     pool: SlotPool,
     limit: u64,
+    stop: &'static AtomicBool,
     next_sequence: u64,
     next_slot: u64,
     orders: mpsc::Sender<Order>,
@@ -89,6 +95,7 @@ impl Producer {
             fail_stop,
             timeout,
             core,
+            stop,
         } = config;
         check_timeout(timeout)?;
         require(images != Some(0), || {
@@ -134,12 +141,20 @@ impl Producer {
                 door::run(listener, arrivals, closed)
             }))
         })?;
-        let driver = Driver::new(dispatcher, order_queue, closer, shared.clone(), timeout);
+        let driver = Driver::new(
+            dispatcher,
+            order_queue,
+            closer,
+            shared.clone(),
+            timeout,
+            stop,
+        );
         let ((), driver) = threads::spawn("egress", core, gpu, || Ok(((), || driver.run(log))))?;
         Ok(Self {
             address,
             pool: pool.clone(),
             limit: images.unwrap_or(u64::MAX),
+            stop,
             next_sequence: 0,
             next_slot: 0,
             orders,
@@ -158,11 +173,11 @@ impl Producer {
         *self.shared.stats.lock().unwrap()
     }
 
-    /// Waits until `count` receivers take images. Returns false if `stop` was set first.
-    pub fn wait_for_receivers(&self, count: usize, stop: &AtomicBool) -> Result<bool, Error> {
+    /// Waits until `count` receivers take images. Returns false if the stop flag was set first.
+    pub fn wait_for_receivers(&self, count: usize) -> Result<bool, Error> {
         while self.stats().receivers < count {
             self.check()?;
-            if stop.load(Ordering::Relaxed) {
+            if self.stop.load(Ordering::Relaxed) {
                 return Ok(false);
             }
             thread::sleep(Duration::from_millis(1));
@@ -207,21 +222,10 @@ impl Producer {
 
     /// Ends the stream, and waits until every image is delivered, dropped or lost.
     ///
-    /// Under [`Overflow::Wait`] that takes a receiver, however late it comes. Once `stop` is set,
-    /// images without credit are dropped, and the rest is bounded by the timeout.
-    pub fn finish(&mut self, stop: &AtomicBool) -> Result<ProducerStats, Error> {
+    /// Under [`Overflow::Wait`] that takes a receiver, however late it comes, or the
+    /// [stop flag](ProducerConfig::stop).
+    pub fn finish(&mut self) -> Result<ProducerStats, Error> {
         self.order(Order::Finish);
-        while self
-            .threads
-            .first()
-            .is_some_and(|driver| !driver.is_finished())
-        {
-            if stop.load(Ordering::Relaxed) {
-                self.order(Order::Hurry);
-                break;
-            }
-            thread::sleep(Duration::from_micros(200));
-        }
         self.threads.drain(..).for_each(threads::join);
         self.failure().map(|()| self.stats())
     }
