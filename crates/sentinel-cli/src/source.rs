@@ -1,15 +1,19 @@
 //! `sentinel source`.
 
+use std::fmt;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::ArgAction;
+use sentinel_stream::Geometry;
 use sentinel_stream::npy::NpyReader;
 use sentinel_stream::source::{Destination, Faults, Images, Sent, Source};
 use sentinel_stream::wire::{MacAddress, Route};
+use serde::Serialize;
 
+use crate::egress::print;
 use crate::settings::{ConfigArg, GeometryArgs, udp_address};
 use crate::signals::stop_flag;
 
@@ -181,11 +185,27 @@ pub fn run(args: Args) -> Result<()> {
     };
     let sent = source.run(&args.destination.destination()?, stop_flag())?;
 
-    if args.json {
-        let mut summary = serde_json::to_value(sent).context("cannot write the summary")?;
-        summary["epoch"] = source.epoch.get().into();
-        println!("{summary:#}");
-    } else {
+    print(
+        &Summary {
+            sent,
+            epoch: source.epoch,
+            geometry,
+        },
+        args.json,
+    )
+}
+
+#[derive(Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    sent: Sent,
+    epoch: NonZeroU64,
+    #[serde(skip)]
+    geometry: Geometry,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Sent {
             images,
             packets,
@@ -193,13 +213,18 @@ pub fn run(args: Args) -> Result<()> {
             duplicated,
             bytes,
             seconds,
-        } = sent;
+        } = self.sent;
         let gbit_s = bytes as f64 * 8e-9 / seconds;
-        println!("sent {images} images in {packets} packets: {seconds:.2} s, {gbit_s:.2} Gbit/s");
-        println!("epoch {}; {geometry}", source.epoch);
+        writeln!(
+            f,
+            "sent {images} images in {packets} packets: {seconds:.2} s, {gbit_s:.2} Gbit/s"
+        )?;
         if lost + duplicated > 0 {
-            println!("on purpose: {lost} packets left out, {duplicated} sent twice");
+            writeln!(
+                f,
+                "on purpose: {lost} packets left out, {duplicated} sent twice"
+            )?;
         }
+        write!(f, "epoch {}; {}", self.epoch, self.geometry)
     }
-    Ok(())
 }
