@@ -3,6 +3,7 @@
 mod heap;
 mod slice;
 mod tracker;
+mod transfer;
 
 use std::fmt;
 use std::marker::PhantomData;

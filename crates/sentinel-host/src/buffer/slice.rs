@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use sentinel_kernel::internal::Extent;
 use sentinel_kernel::{AtomicNumber, Atomics, In, InOut};
 
+use super::transfer::{Direction, Transfer};
 use super::{Allocation, Anywhere, Memory, Pinned};
 use crate::{Error, MAX_LEN, Result};
 
@@ -179,7 +180,7 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     unsafe fn download(self, output: *mut T) -> Result<()> {
         self.allocation.wait(false)?;
         // SAFETY: no command is writing the elements, and the borrow keeps new ones from doing so.
-        unsafe { self.transfer(output as u64, self.address) }
+        unsafe { self.transfer(Direction::ToHost, output as u64, self.address) }
     }
 
     /// Copies this many elements, to or from these.
@@ -187,7 +188,7 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     /// # Safety
     ///
     /// Both ends must be valid for that, with no conflicting use.
-    unsafe fn transfer(self, to: u64, from: u64) -> Result<()> {
+    unsafe fn transfer(self, direction: Direction, to: u64, from: u64) -> Result<()> {
         // SAFETY: promised by the caller.
         unsafe {
             match (self.len * size_of::<T>(), self.allocation.memory()) {
@@ -195,7 +196,13 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
                 (bytes, Memory::Pinned) => {
                     ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
                 }
-                (bytes, Memory::Device) => self.allocation.shared.device().copy(to, from, bytes)?,
+                (bytes, Memory::Device) => Transfer {
+                    direction,
+                    to,
+                    from,
+                    bytes,
+                }
+                .run(&self.allocation.shared)?,
             }
         }
         Ok(())
@@ -295,7 +302,10 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
         self.0.expect_len(input.len())?;
         self.0.allocation.wait(true)?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
-        unsafe { self.0.transfer(self.0.address, input.as_ptr() as u64) }
+        unsafe {
+            self.0
+                .transfer(Direction::ToDevice, self.0.address, input.as_ptr() as u64)
+        }
     }
 
     /// Zeroes the elements, once the commands that use the buffer have finished.

@@ -29,7 +29,7 @@ fn other_buffers_come_and_go_while_a_command_runs(rig: &Rig) -> Result {
     let held = latch.hold(&mut bus)?;
     eventually(|| latch.is_reached());
     for memory in MEMORIES {
-        for len in [0, 1, 5000, 1 << 20] {
+        for len in [0, 1, 5000, 1 << 20, 5_000_003] {
             let mut buffer = bus.zeroed::<u32>(memory, len)?;
             assert_eq!((buffer.len(), buffer.memory()), (len, memory));
             assert!(buffer.address().is_multiple_of(256) && buffer.to_vec()? == vec![0; len]);

@@ -1,0 +1,111 @@
+//! Copies between ordinary memory and device memory.
+//!
+//! The driver passes such a copy through pinned memory on one thread, whose `memcpy` fills about a
+//! quarter of the PCIe link. So several threads share a large copy, each with pinned memory of its own.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{ptr, thread};
+
+use super::{Buffer, Memory};
+use crate::shared::Shared;
+use crate::{Backend, Result};
+
+/// What a thread moves at once.
+const PIECE: usize = 512 << 10;
+/// A thread is worth starting for this much.
+const BYTES_PER_THREAD: usize = 2 << 20;
+const MAX_THREADS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum Direction {
+    ToDevice,
+    ToHost,
+}
+
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub direction: Direction,
+    pub to: u64,
+    pub from: u64,
+    pub bytes: usize,
+}
+
+impl Transfer {
+    /// Copies, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// Both ends must be valid for the copy, with no conflicting use.
+    pub unsafe fn run(self, shared: &Arc<Shared>) -> Result<()> {
+        let threads = match self.bytes / BYTES_PER_THREAD {
+            wanted @ 2.. if shared.info.backend == Backend::Cuda => {
+                let cores = thread::available_parallelism().map_or(1, usize::from);
+                wanted.min(cores).min(MAX_THREADS)
+            }
+            _ => 1,
+        };
+        let staging =
+            (threads > 1).then(|| Buffer::unfilled(shared, Memory::Pinned, MAX_THREADS * PIECE));
+        // SAFETY: promised by the caller.
+        unsafe {
+            match staging {
+                Some(Ok(staging)) => self.share_out(shared, &staging, threads),
+                _ => shared.device().copy(self.to, self.from, self.bytes),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run), and `staging` must be pinned, unused, and hold a piece for each thread.
+    unsafe fn share_out(self, shared: &Shared, staging: &Buffer<u8>, threads: usize) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let work = |thread: usize| loop {
+            let start = next.fetch_add(PIECE, Relaxed);
+            if start >= self.bytes {
+                return Ok(());
+            }
+            // SAFETY: promised by the caller. Each piece, and each part of `staging`, has one thread.
+            unsafe { self.move_piece(shared, start, staging.slice(thread * PIECE..).address()) }?;
+        };
+        thread::scope(|scope| {
+            // The pieces of a thread that cannot start go to the others.
+            let start = |thread| {
+                thread::Builder::new()
+                    .spawn_scoped(scope, move || work(thread))
+                    .ok()
+            };
+            let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+            let own = work(0);
+            let outcomes = helpers
+                .into_iter()
+                .map(|helper| helper.join().expect("copying does not panic"));
+            outcomes.fold(own, Result::and)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run), and `staged` must be a piece of pinned memory that is the caller's alone.
+    unsafe fn move_piece(self, shared: &Shared, start: usize, staged: u64) -> Result<()> {
+        let (to, from) = (self.to + start as u64, self.from + start as u64);
+        let bytes = PIECE.min(self.bytes - start);
+        // SAFETY: promised by the caller.
+        unsafe {
+            match self.direction {
+                Direction::ToDevice => {
+                    ptr::copy_nonoverlapping(from as *const u8, staged as *mut u8, bytes);
+                    shared.device().copy(to, staged, bytes)?;
+                }
+                Direction::ToHost => {
+                    shared.device().copy(staged, from, bytes)?;
+                    ptr::copy_nonoverlapping(staged as *const u8, to as *mut u8, bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+}
