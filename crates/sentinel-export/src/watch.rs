@@ -12,7 +12,7 @@ use crate::status::{Status, code, fail};
 use crate::{SC_ERR_INVALID_FENCE, SC_ERR_KERNEL_DEAD, SC_ERR_TIMEOUT, ScStats};
 
 /// How often a wait looks at whether the bus has stopped.
-const LAP: Duration = Duration::from_millis(50);
+const LAP: Duration = Duration::from_millis(250);
 /// How often it looks for a fence that no command has named yet.
 const NAP: Duration = Duration::from_micros(20);
 

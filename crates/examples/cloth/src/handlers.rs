@@ -36,9 +36,10 @@ impl Handler for Show<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        self.picture
-            .share(lanes)
-            .update([self.now.view(lanes)], |_, [now]| now);
+        let now = self.now.view(lanes);
+        for (index, point) in self.picture.share(lanes) {
+            *point = now[index];
+        }
         Ok(())
     }
 }

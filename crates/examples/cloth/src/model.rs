@@ -12,6 +12,18 @@ const STIFFNESS: f32 = 0.25;
 /// The part of its speed that a particle keeps over a step.
 const INERTIA: f32 = 0.9995;
 
+/// Rows down and columns to the right.
+const NEIGHBOURS: [(i32, i32); 8] = [
+    (-1, -1),
+    (-1, 0),
+    (-1, 1),
+    (0, -1),
+    (0, 1),
+    (1, -1),
+    (1, 0),
+    (1, 1),
+];
+
 /// A position or an acceleration: x, y (up) and z, padded for one wide load.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C, align(16))]
@@ -31,49 +43,38 @@ pub fn advance(
     if row == 0 {
         return Vector(here);
     }
-    let mut shift = [0.0; 3];
-    for axis in 0..3 {
-        let fall = acceleration[axis] * (STEP_SECONDS * STEP_SECONDS);
-        shift[axis] = mul_add(here[axis] - before.0[axis], INERTIA, fall);
-    }
-    for (down, right) in [
-        (-1, -1),
-        (-1, 0),
-        (-1, 1),
-        (0, -1),
-        (0, 1),
-        (1, -1),
-        (1, 0),
-        (1, 1),
-    ] {
+    // The padding is worked on too, so that each position is one load.
+    let pushed = [acceleration[0], acceleration[1], acceleration[2], 0.0];
+    let mut shift = each_axis(|axis| {
+        mul_add(
+            here[axis] - before.0[axis],
+            INERTIA,
+            pushed[axis] * (STEP_SECONDS * STEP_SECONDS),
+        )
+    });
+    for &(down, right) in &NEIGHBOURS {
         let (row, column) = (
             row.wrapping_add_signed(down),
             column.wrapping_add_signed(right),
         );
         // Beyond the edge a particle is its own neighbour, which exerts no force.
         let neighbour = if row < side && column < side {
-            (row * side + column) as usize
+            row * side + column
         } else {
-            index
+            index as u32
         };
-        let Vector(there) = now[neighbour.min(now.len() - 1)];
-        let span = [there[0] - here[0], there[1] - here[1], there[2] - here[2]];
-        let squared = mul_add(
-            span[0],
-            span[0],
-            mul_add(span[1], span[1], span[2] * span[2]),
-        );
+        let Vector(there) = now[neighbour.min(now.len() as u32 - 1) as usize];
+        let span = each_axis(|axis| there[axis] - here[axis]);
+        let squared = span.iter().fold(0.0, |sum, &part| mul_add(part, part, sum));
         let rest_squared = (down * down + right * right) as f32 * SPACING * SPACING;
         // Half the excess of the squared length is the stretch, to first order.
         let pull = mul_add(squared, 0.5 * STIFFNESS / rest_squared, -0.5 * STIFFNESS);
-        for axis in 0..3 {
-            shift[axis] = mul_add(pull, span[axis], shift[axis]);
-        }
+        shift = each_axis(|axis| mul_add(pull, span[axis], shift[axis]));
     }
-    Vector([
-        here[0] + shift[0],
-        here[1] + shift[1],
-        here[2] + shift[2],
-        0.0,
-    ])
+    Vector(each_axis(|axis| here[axis] + shift[axis]))
+}
+
+#[inline(always)]
+fn each_axis(value: impl Fn(usize) -> f32) -> [f32; 4] {
+    [value(0), value(1), value(2), value(3)]
 }
