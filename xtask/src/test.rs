@@ -44,15 +44,18 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
 fn loom(sh: &Shell, tally: &mut Tally) -> Result<()> {
     let workspace = Workspace::load(sh)?;
     let packages = cargo::select(workspace.loom_crates());
-    if packages.is_empty() {
-        return Ok(());
-    }
     let target = workspace.target_directory.join("loom");
     let test = cmd!(
         sh,
         "cargo test {packages...} --no-default-features --lib --target-dir {target} loom"
     );
-    tally.run(test.env("RUSTFLAGS", "--cfg loom"))
+    let before = tally.passed;
+    tally.run(test.env("RUSTFLAGS", "--cfg loom"))?;
+    if tally.passed == before {
+        tally.failed.push("no loom test passed".into());
+        tally.broken = true;
+    }
+    Ok(())
 }
 
 /// The outcomes that the test harnesses printed.
