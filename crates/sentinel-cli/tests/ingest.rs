@@ -47,7 +47,7 @@ fn main() {
             let run = move || {
                 let setup = Setup {
                     backend: name,
-                    memory,
+                    memory: [memory; 2],
                     environment: Vec::new(),
                     wrapper: Vec::new(),
                 };
