@@ -16,7 +16,9 @@ use crate::{Backend, Result};
 /// What a thread moves at once.
 const PIECE: usize = 512 << 10;
 /// A thread is worth starting for this much.
-const BYTES_PER_THREAD: usize = 2 << 20;
+const BYTES_PER_THREAD: usize = 4 << 20;
+/// The driver overlaps its `memcpy` with the transfer, so a few threads do no better.
+const MIN_THREADS: usize = 4;
 const MAX_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -41,14 +43,14 @@ impl Transfer {
     /// Both ends must be valid for the copy, with no conflicting use.
     pub unsafe fn run(self, shared: &Arc<Shared>) -> Result<()> {
         let threads = match self.bytes / BYTES_PER_THREAD {
-            wanted @ 2.. if shared.info.backend == Backend::Cuda => {
+            wanted @ MIN_THREADS.. if shared.info.backend == Backend::Cuda => {
                 let cores = thread::available_parallelism().map_or(1, usize::from);
                 wanted.min(cores).min(MAX_THREADS)
             }
             _ => 1,
         };
-        let staging =
-            (threads > 1).then(|| Buffer::unfilled(shared, Memory::Pinned, MAX_THREADS * PIECE));
+        let staging = (threads >= MIN_THREADS)
+            .then(|| Buffer::unfilled(shared, Memory::Pinned, MAX_THREADS * PIECE));
         // SAFETY: promised by the caller.
         unsafe {
             match staging {
@@ -106,6 +108,58 @@ impl Transfer {
                 }
             }
         }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sentinel_ops::Ops;
+
+    use super::*;
+    use crate::{Bus, Config};
+
+    #[test]
+    fn threads_move_every_byte_each_way_and_no_more() -> Result<()> {
+        let bus = Bus::<Ops>::open_with(Config {
+            backend: Backend::Cpu,
+            ..Config::default()
+        })?;
+        let bytes = 7 * PIECE + 13;
+        let sent: Vec<_> = (0..=bytes).map(|i| (i % 251 + 1) as u8).collect();
+        let (on_device, mut back) = (
+            bus.zeroed::<u8>(Memory::Device, bytes + 1)?,
+            vec![0xff; bytes + 1],
+        );
+        let staging = bus.zeroed(Memory::Pinned, 3 * PIECE)?;
+        for (direction, to, from) in [
+            (
+                Direction::ToDevice,
+                on_device.address(),
+                sent.as_ptr() as u64,
+            ),
+            (
+                Direction::ToHost,
+                back.as_mut_ptr() as u64,
+                on_device.address(),
+            ),
+        ] {
+            // SAFETY: each end has room, and nothing else uses it.
+            unsafe {
+                Transfer {
+                    direction,
+                    to,
+                    from,
+                    bytes,
+                }
+                .share_out(bus.shared(), &staging, 3)
+            }?;
+        }
+        assert!(back[..bytes] == sent[..bytes]);
+        assert_eq!(
+            (on_device.slice(bytes..).to_vec()?[0], back[bytes]),
+            (0, 0xff)
+        );
         Ok(())
     }
 }
