@@ -14,8 +14,6 @@ pub enum Way {
     Launches,
     /// As replays of a CUDA graph.
     Graph,
-    /// In plain loops on one CPU core.
-    Reference,
 }
 
 /// A table of times, one row for each way.

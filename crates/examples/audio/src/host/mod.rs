@@ -7,6 +7,7 @@ mod patch;
 mod reference;
 mod sound;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,11 @@ pub fn run(options: &Options) -> Result<Report> {
         }
         None => Sound::example(),
     };
+    if let Some(path) = &options.output {
+        // Better now than when the whole sound has played.
+        let opened = File::options().append(true).create(true).open(path);
+        opened.with_context(|| format!("cannot write {}", path.display()))?;
+    }
     let (patch, channels) = (Patch::new(sound.rate, &options.gains), sound.channels);
     let mut on_the_cpu = reference::equaliser(channels, &patch);
     let expected = play(&sound, &patch, Duration::ZERO, |changes, block| {
@@ -117,6 +123,5 @@ pub fn run(options: &Options) -> Result<Report> {
             .write(path)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    report.add(Way::Reference, expected.latencies);
     Ok(report)
 }

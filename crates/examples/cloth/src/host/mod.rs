@@ -160,7 +160,7 @@ pub fn run(options: &Options) -> Result<Report> {
     );
     let mut report = Report::new(title, None);
 
-    let (reference_times, expected) = reference(options)?;
+    let (_, expected) = reference(options)?;
     let mut add = |way, (times, digest): Film| {
         ensure!(digest == expected, "{way:?} and the reference differ");
         report.add(way, times);
@@ -172,7 +172,6 @@ pub fn run(options: &Options) -> Result<Report> {
         add(Way::Launches, baseline::with_launches(&bus, options)?)?;
         add(Way::Graph, baseline::with_a_graph(&bus, options)?)?;
     }
-    report.add(Way::Reference, reference_times);
     Ok(report)
 }
 

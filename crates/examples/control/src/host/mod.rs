@@ -100,6 +100,5 @@ pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
         add(Way::Launches, launches)?;
         add(Way::Graph, graph)?;
     }
-    report.add(Way::Reference, expected.latencies);
     Ok(report)
 }
