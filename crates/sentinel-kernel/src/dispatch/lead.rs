@@ -78,9 +78,14 @@ impl Lead {
         }
         self.queues.set(queues);
         // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
-        self.open(nth_queue(queues, launch.number as u32));
-        self.deadline.set(start.saturating_add(lifetime));
-        self.leaving.set(now >= start.saturating_add(lifetime));
+        // The number is scrambled, since every other launch may get no time.
+        let turn = (launch.number as u32).wrapping_mul(0x9e37_79b1) >> 16;
+        self.open(nth_queue(queues, turn));
+        let deadline = start.saturating_add(lifetime);
+        self.leaving.set(now >= deadline);
+        // Giving up its turn settles the debt, or slow launches would never catch up with it.
+        self.deadline
+            .set(if now >= deadline { u64::MAX } else { deadline });
         // The workers follow the report's link in every order, even in a block with no queue.
         self.order(0, 0, 0);
         self.last_work.set(now);
@@ -124,8 +129,11 @@ impl Lead {
                     if !core::mem::replace(&mut served, true) {
                         self.member.served();
                     }
+                    let retired = arch::block_memory().survey.get().retired();
                     self.leaving.raise_if(
-                        launch.goal == 0 && self.time_is_up(idle_ns) && self.member.all_served(),
+                        launch.goal == 0
+                            && (retired || self.time_is_up(idle_ns))
+                            && self.member.all_served(),
                     );
                 }
             }
@@ -149,7 +157,6 @@ impl Lead {
         if worked {
             self.note_work(arch::now());
         }
-        self.leaving.raise_if(survey.retired() && launch.goal == 0);
         let others = survey.waiting & !(1 << queue);
         if others != 0 {
             self.positions[queue as usize % MAX_QUEUES].set(self.ledger.done.get());

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use sentinel_host::{Backoff, Bus, Config, Nop, Residency};
+use sentinel_host::{Backoff, Bus, Config, MAX_LANES, Nop, Residency};
 use sentinel_suite::*;
 
 use crate::futures::await_replies;
@@ -16,6 +16,7 @@ cases![
     park_drains_and_launch_brings_it_back,
     a_command_at_the_moment_of_parking_runs_unaided,
     each_launch_gets_somewhere_however_soon_it_parks,
+    launches_that_take_longer_than_the_limit_get_somewhere,
     no_launch_lasts_through_a_flood,
     a_warm_bus_renews_itself_and_its_submitter_never_allocates,
     an_always_resident_bus_launches_once,
@@ -151,6 +152,24 @@ fn each_launch_gets_somewhere_however_soon_it_parks(rig: &Rig) -> Result {
         assert_eq!(buffer.as_slice()?, [after_steps(0..=salt); 100]);
         let launches = bus.stats().launches - launches;
         assert!(launches <= 4, "one command took {launches} launches");
+    }
+    Ok(())
+}
+
+/// As on a GPU that is shared, or under a sanitizer: each launch is late, and replaced, at once.
+fn launches_that_take_longer_than_the_limit_get_somewhere(rig: &Rig) -> Result {
+    let limit = Duration::from_micros(100);
+    for blocks in [1, 2] {
+        let bus = rig.open_with(|config| {
+            (config.blocks, config.lanes) = (blocks, MAX_LANES);
+            config.residency = Residency::KeepWarm { limit };
+        })?;
+        let mut queues = [bus.queue()?, bus.queue()?, bus.queue()?];
+        let mut buffer = bus.pinned(&[0; 2000])?;
+        for salt in 0..9 {
+            queues[salt as usize % 3].submit(Step::<Grid>::new(buffer.write(), salt))?;
+        }
+        assert_eq!(buffer.as_slice()?, [after_steps(0..9); 2000]);
     }
     Ok(())
 }
