@@ -25,6 +25,8 @@ pub const FINISHED: u32 = 3;
 pub const REQUESTED: u32 = 4;
 /// The fetchers have answered it.
 pub const ANSWERED: u32 = 5;
+/// Ends a step in which lane 0 ran alone.
+pub const RESUMED: u32 = 6;
 
 /// In [`BlockMemory::alarm`]: a command of the current order has a fault on record.
 pub const FAULTED: u32 = 1;

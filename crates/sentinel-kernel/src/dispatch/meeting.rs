@@ -141,7 +141,7 @@ fn drop_out() -> ! {
 /// Exits after a barrier that has told every lane to.
 #[cold]
 #[inline(never)]
-fn leave() -> ! {
+pub fn leave() -> ! {
     let memory = arch::block_memory();
     memory.alarm.raise(LEFT);
     memory.progress.get().get().set_if(true, THROUGH);

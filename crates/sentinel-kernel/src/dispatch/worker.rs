@@ -7,7 +7,7 @@
 //! has 100 in all. Read the SASS after any change here.
 
 use super::block::{
-    BlockMemory, FINISHED, ORDERED, Order, Packet, Report, THROUGH, handover_threads,
+    BlockMemory, FINISHED, ORDERED, Order, Packet, RESUMED, Report, THROUGH, handover_threads,
 };
 use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
@@ -90,8 +90,9 @@ impl Worker {
     /// Has lane 0 run thread commands in order, with no barrier between them.
     #[inline(always)]
     fn alone<T: Table>(self, mut at: u32, mut head: Packet) -> u32 {
-        let mut in_time = true;
         if self.seat.lane == 0 {
+            // It stays 0 if the lane panics or is late.
+            self.memory.resume.set(0);
             loop {
                 let next = Series::<false>::run::<T>(
                     self.call(at, head),
@@ -99,19 +100,21 @@ impl Worker {
                     self.order.deadline,
                 );
                 self.report(true, true, head.control());
-                (at, in_time) = (
-                    next.at,
-                    (next.votes != 0) & arch::is_before(self.order.deadline),
-                );
+                let in_time = (next.votes != 0) & arch::is_before(self.order.deadline);
+                at = next.at;
                 if !(in_time & next.control.is_ordered_thread()) {
+                    self.memory.resume.set(if in_time { at } else { 0 });
                     break;
                 }
                 head = self.memory.staged(at).head();
             }
-            self.memory.resume.set(at);
         }
-        meeting::settle(self.seat.lanes, meeting::vote(self.seat.lanes, in_time));
-        self.memory.resume.get()
+        // Not a vote, which synccheck rejects when a warp comes to it in pieces, as this one may.
+        arch::barrier_sync::<RESUMED>(self.seat.lanes);
+        match self.memory.resume.get() {
+            0 => meeting::leave(),
+            at => at,
+        }
     }
 
     /// Runs block commands on every lane. Of a grid command, runs this block's part and that of any

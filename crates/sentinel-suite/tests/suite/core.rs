@@ -1,10 +1,11 @@
 //! A short tour of every path through the dispatcher, for compute-sanitizer.
 //!
 //! It slows the kernel a hundredfold and may make launches block, so nothing here waits for the host.
+//! Synccheck rejects a counting barrier that lanes reach at different instructions, which is how the
+//! dispatcher finds that they disagree or that a whole warp has died. Those cases are in `panics`.
 
 use sentinel_host::{Bus, Cause, Memory};
 use sentinel_kernel::List;
-use sentinel_suite::model::Model;
 use sentinel_suite::*;
 
 use crate::rig::{Result, Rig, after_steps, failure, ramp};
@@ -16,7 +17,6 @@ cases![
     queues_pass_a_buffer_round,
     the_largest_commands_cross_the_end_of_the_ring,
     each_kind_of_failure_leaves_the_bus_working,
-    a_random_run_matches_the_model,
 ];
 
 fn open(rig: &Rig, blocks: u32) -> Result<Bus<Tests>> {
@@ -79,7 +79,7 @@ pub fn check_teams(bus: &mut Bus<Tests>) -> Result {
 }
 
 fn a_wave_mixes_handlers_and_scopes(rig: &Rig) -> Result {
-    let mut bus = open(rig, 2)?;
+    let mut bus = rig.open_with(|c| (c.blocks, c.lanes, c.trace) = (2, 64, 64))?;
     let (input, mut output) = (bus.upload(&ramp(32))?, bus.upload(&ramp(150 * 32))?);
     let (mut expected, mut replies) = (ramp(150 * 32), Vec::new());
     let mut wave = bus.wave();
@@ -140,16 +140,12 @@ fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
     let (mut buffer, mut salts) = (bus.zeroed(Memory::Device, 130)?, 0..0);
     for scope in Scope::ALL {
         let last = scope.lanes(bus.config()) - 1;
-        let mut plots = vec![
+        for (plot, cause) in [
             (Mistake::Fail.by(last..last + 1, false), Cause::Returned),
+            (Mistake::Fail.by(0..last + 1, true), Cause::Returned),
             (Mistake::Overrun.by(last..last + 1, true), Cause::Panicked),
-            (Mistake::Panic.by(0..32, true), Cause::Panicked),
-            (Mistake::Panic.by(0..last + 1, false), Cause::Panicked),
-        ];
-        if scope != Scope::Thread {
-            plots.push((Mistake::Leave.by(3..9, true), Cause::Diverged));
-        }
-        for (plot, cause) in plots {
+            (Mistake::Panic.by(0..20, false), Cause::Panicked),
+        ] {
             on!(scope, bus.submit(Misbehave(buffer.write(), plot)))?;
             let next = on!(scope, bus.submit(Step(buffer.write(), salts.end)))?;
             salts.end += 1;
@@ -159,12 +155,4 @@ fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
     }
     assert_eq!(buffer.to_vec()?, [after_steps(salts); 130]);
     Ok(())
-}
-
-fn a_random_run_matches_the_model(rig: &Rig) -> Result {
-    let mut config = rig.config();
-    (config.blocks, config.lanes, config.trace) = (2, 64, 64);
-    let mut model = Model::new(config, 1, 300)?;
-    (0..40).try_for_each(|_| model.act())?;
-    model.finish()
 }
