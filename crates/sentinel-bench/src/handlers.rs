@@ -44,30 +44,41 @@ impl Handler for MixOne<'_> {
     }
 }
 
-macro_rules! mix_all {
-    ($name:ident, $scope:ty) => {
-        /// Mixes `value` into every word.
-        #[derive(Command)]
-        pub struct $name<'a> {
-            pub words: InOut<'a, u32>,
-            pub value: u32,
-        }
-
-        impl Handler for $name<'_> {
-            type Scope = $scope;
-
-            fn run(self, lanes: &$scope) -> Result<(), Fault> {
-                for (_, word) in self.words.share(lanes) {
-                    *word = mix(*word, self.value);
-                }
-                Ok(())
-            }
-        }
-    };
+/// Mixes `value` into every word, on one block.
+#[derive(Command)]
+pub struct MixBlock<'a> {
+    pub words: InOut<'a, u32>,
+    pub value: u32,
 }
 
-mix_all!(MixBlock, Block);
-mix_all!(MixGrid, Grid);
+impl Handler for MixBlock<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        for (_, word) in self.words.share(lanes) {
+            *word = mix(*word, self.value);
+        }
+        Ok(())
+    }
+}
+
+/// Mixes `value` into every word, on every block.
+#[derive(Command)]
+pub struct MixGrid<'a> {
+    pub words: InOut<'a, u32>,
+    pub value: u32,
+}
+
+impl Handler for MixGrid<'_> {
+    type Scope = Grid;
+
+    fn run(self, lanes: &Grid) -> Result<(), Fault> {
+        self.words
+            .share(lanes)
+            .update::<u32, 0>([], |word, []| mix(word, self.value));
+        Ok(())
+    }
+}
 
 /// Replies with the mix of its two arguments.
 #[derive(Command)]

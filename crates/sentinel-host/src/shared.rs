@@ -271,10 +271,7 @@ impl Shared {
             let spans = Permanent::<[Span]>::zeroed(heap, device, spans)?;
             let status = Permanent::<[Status]>::zeroed(heap, device, 1)?.first();
             let entry = QueueEntry {
-                ring: Ring {
-                    slots: Link::new(slots.address()),
-                    shift: capacity.ilog2().into(),
-                },
+                ring: Ring::new(Link::new(slots.address()), capacity as u32),
                 status: Link::new(status.address()),
                 trace: Trace {
                     spans: Link::new(spans.address()),
@@ -325,10 +322,6 @@ impl Shared {
     pub fn alive(&self) -> Result<()> {
         self.death.get().map_or(Ok(()), |error| Err(error.clone()))
     }
-}
-
-pub fn tune(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 impl Drop for Shared {

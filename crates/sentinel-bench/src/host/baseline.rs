@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use sentinel_host::cust::context::Context;
@@ -14,7 +14,7 @@ use sentinel_host::cust::stream::{Stream, StreamFlags};
 use sentinel_host::cust::{launch, sys};
 use sentinel_host::{Bus, Memory, Table};
 
-use super::timing::{median_ns, round_trips, timed};
+use super::timing::{Samples, median_ns, round_trips, spin_until, timed};
 use super::wide::{SAXPY_LEN, Vectors};
 use super::{Run, TIMEOUT};
 use crate::handlers::Timed;
@@ -53,6 +53,15 @@ pub fn measure(run: &mut Run) -> Result<()> {
         "launch.burst.ns_per_op",
         median_ns(21, CHAIN, || timed(|| and_wait(launches(CHAIN))))?,
     );
+    // A parked bus has been idle for milliseconds, and a launch is slower then too.
+    let after_idle = (0..200).map(|_| {
+        spin_until(Instant::now() + Duration::from_millis(4));
+        timed(|| and_wait(launches(1)))
+    });
+    run.record(
+        "launch.after_idle.p50_us",
+        after_idle.collect::<Result<Samples>>()?.micros(0.5),
+    );
     let (one, chain) = (
         Graph::capture(&stream, || launches(1))?,
         Graph::capture(&stream, || launches(CHAIN))?,
@@ -66,10 +75,10 @@ pub fn measure(run: &mut Run) -> Result<()> {
         median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(&stream))))?,
     );
 
-    let mut best = 0.0f64;
+    let (mut best, mut vectors) = (0.0f64, Vectors::new(&bus, SAXPY_LEN)?);
     for threads in [128, 256, 512, 1024] {
         let blocks = (SAXPY_LEN / 4) as u32 / threads;
-        best = best.max(Vectors::new(&bus, SAXPY_LEN)?.rate(|a, x, y| {
+        best = best.max(vectors.rate(|a, x, y| {
             // SAFETY: the grid has a thread for each four elements, and is waited for at once.
             unsafe { launch!(saxpy<<<blocks, threads, 0, stream>>>(a, x.address(), y.address())) }?;
             Ok(stream.synchronize()?)

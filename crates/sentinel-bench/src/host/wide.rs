@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use sentinel_host::{Buffer, MAX_LANES, Memory, Queue};
+use sentinel_host::{Buffer, Memory, Queue};
 use sentinel_ops::Saxpy;
 
 use super::bus::Chain;
@@ -105,35 +105,41 @@ fn producers(run: &mut Run, commands: usize) -> Result<()> {
     Ok(())
 }
 
+/// More blocks have less to do in each step, and a slower barrier after it. The row has the best.
 fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
-    let mut bus = run.open(|config| {
-        (config.blocks, config.lanes) = (
-            max_blocks.min(128),
-            if config.backend == sentinel_host::Backend::Cpu {
-                64
-            } else {
-                512
-            },
-        )
-    })?;
-    let (mut chain, steps) = (Chain::new(&bus, 65_536)?, run.scaled(10_000));
-    let step = median_ns(5, steps, || {
-        timed(|| {
-            for value in chain.values(steps) {
-                bus.submit(MixGrid {
-                    words: chain.words.write(),
-                    value,
-                })?;
-            }
-            Ok(bus.finish(TIMEOUT)?)
-        })
-    })?;
-    run.record("wide.grid_step.ns_per_op", step);
-    chain.check()
+    let (mut best, steps) = (f64::INFINITY, run.scaled(10_000));
+    for blocks in [2, 16, 32, 64, 128]
+        .into_iter()
+        .filter(|&blocks| blocks <= max_blocks)
+    {
+        let mut bus =
+            run.open(|config| (config.blocks, config.lanes) = (blocks, wide_lanes(run)))?;
+        let mut chain = Chain::new(&bus, 65_536)?;
+        let step = median_ns(3, steps, || {
+            timed(|| {
+                for value in chain.values(steps) {
+                    bus.submit(MixGrid {
+                        words: chain.words.write(),
+                        value,
+                    })?;
+                }
+                Ok(bus.finish(TIMEOUT)?)
+            })
+        })?;
+        eprintln!("grid {blocks} {step}");
+        chain.check()?;
+        best = best.min(step);
+    }
+    run.record("wide.grid_step.ns_per_op", best);
+    Ok(())
+}
+
+fn wide_lanes(run: &Run) -> u32 {
+    if run.on_gpu() { 512 } else { 64 }
 }
 
 fn saxpy(run: &mut Run, max_blocks: u32) -> Result<()> {
-    let lanes = if run.on_gpu() { MAX_LANES } else { 32 };
+    let lanes = wide_lanes(run);
     let mut bus = run.open(|config| (config.blocks, config.lanes) = (max_blocks, lanes))?;
     let mut vectors = Vectors::new(&bus, run.scaled(SAXPY_LEN))?;
     let rate = vectors.rate(|a, x, y| {
@@ -152,6 +158,8 @@ fn saxpy(run: &mut Run, max_blocks: u32) -> Result<()> {
 pub struct Vectors {
     x: Buffer<f32>,
     y: Buffer<f32>,
+    /// `y` is this times `x`.
+    factor: f32,
 }
 
 impl Vectors {
@@ -164,6 +172,7 @@ impl Vectors {
         Ok(Self {
             x: queue.upload(&x)?,
             y: queue.upload(&x)?,
+            factor: 1.0,
         })
     }
 
@@ -172,10 +181,10 @@ impl Vectors {
         &mut self,
         mut saxpy: impl FnMut(f32, &Buffer<f32>, &mut Buffer<f32>) -> Result<()>,
     ) -> Result<f64> {
-        let (mut a, mut factor) = (0.0, 1.0);
+        let mut a = 0.0;
         let per_byte = median_ns(41, 3 * size_of::<f32>() * self.x.len(), || {
             a += 1.0;
-            factor += a;
+            self.factor += a;
             timed(|| saxpy(a, &self.x, &mut self.y))
         })?;
         ensure!(
@@ -183,7 +192,7 @@ impl Vectors {
                 .to_vec()?
                 .into_iter()
                 .enumerate()
-                .all(|(i, y)| y == factor * Self::x(i)),
+                .all(|(i, y)| y == self.factor * Self::x(i)),
             "saxpy gave a wrong result"
         );
         Ok(1.0 / per_byte)

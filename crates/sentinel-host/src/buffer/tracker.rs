@@ -22,6 +22,16 @@ struct Use {
     write: AtomicU64,
 }
 
+impl Use {
+    #[inline(always)]
+    fn stamp(&self, end: u64, writes: bool) {
+        self.any.store(end, Relaxed);
+        if writes {
+            self.write.store(end, Relaxed);
+        }
+    }
+}
+
 /// Rust's borrows order any two uses that conflict, so the positions need no ordering of their own.
 /// Uses that race are reads, or are of disjoint slices, and at worst cause a needless wait.
 #[repr(align(64))]
@@ -86,15 +96,17 @@ impl Tracker {
     /// Records a use by a queue that has been admitted.
     #[inline(always)]
     pub fn stamp(&self, channel: &Channel, end: u64, writes: bool) {
-        let place = if self.home.load(Relaxed) & !SHARED == address(channel) {
-            &self.at_home
+        if self.home.load(Relaxed) & !SHARED == address(channel) {
+            self.at_home.stamp(end, writes);
         } else {
-            self.away(channel.index)
-        };
-        place.any.store(end, Relaxed);
-        if writes {
-            place.write.store(end, Relaxed);
+            self.away(channel.index).stamp(end, writes);
         }
+    }
+
+    /// Records a use by the first queue that used the buffer.
+    #[inline(always)]
+    pub fn stamp_at_home(&self, end: u64, writes: bool) {
+        self.at_home.stamp(end, writes);
     }
 
     #[cold]

@@ -22,6 +22,9 @@ use crate::{Error, Result, Ticket};
 
 pub type Words = [u32; PACKET_WORDS];
 
+/// How many slots ahead of the head a line is claimed.
+const PREFETCH: u64 = 32;
+
 /// What to do about a full ring.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WhenFull {
@@ -36,8 +39,6 @@ pub struct Producer {
     limit: u64,
     /// The blocks of the bus.
     pub blocks: u32,
-    ahead: u64,
-    demote: bool,
     /// Whether the mirrors may hold a command.
     mirrored: AtomicBool,
     /// Part of `shared`.
@@ -66,6 +67,25 @@ fn tracker(extent: &Extent) -> Option<&Tracker> {
     unsafe { extent.tracker.cast::<Tracker>().as_ref() }
 }
 
+/// Where the next command goes, read before anything is written. Where speculative store bypass is
+/// off, as in many virtual machines, each load waits for the addresses of the stores before it.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    ring: Ring,
+    head: u64,
+    channel: NonNull<Channel>,
+}
+
+impl Cursor {
+    /// As [`Producer::stamp`], for a buffer that only this queue has used.
+    #[inline(always)]
+    pub fn stamp_alone(self, extent: Extent, writes: bool, control: Control) {
+        if let Some(tracker) = tracker(&extent) {
+            tracker.stamp_at_home(self.head + u64::from(control.packets()), writes);
+        }
+    }
+}
+
 impl Producer {
     pub fn new(session: Arc<Session>) -> Result<Self> {
         let shared = Arc::clone(&session.shared);
@@ -75,8 +95,6 @@ impl Producer {
             head: channel.head(),
             limit: 0,
             blocks: shared.config.blocks,
-            ahead: crate::shared::tune("PREFETCH", 32),
-            demote: crate::shared::tune("DEMOTE", 1) != 0,
             mirrored: AtomicBool::new(true),
             channel: channel.into(),
             shared,
@@ -108,6 +126,27 @@ impl Producer {
             queue: self.channel().index as u32,
             packets,
         }
+    }
+
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        Cursor {
+            ring: self.ring,
+            head: self.head,
+            channel: self.channel,
+        }
+    }
+
+    /// Whether the command needs no more checks.
+    #[inline(always)]
+    pub fn has_room(&self, control: Control) -> bool {
+        self.head + u64::from(control.packets()) <= self.limit
+    }
+
+    /// Whether this queue has used the buffer and no other has, or it is not tracked.
+    #[inline(always)]
+    pub fn is_sole_user(&self, extent: Extent) -> bool {
+        tracker(&extent).is_none_or(|tracker| tracker.is_only_used_by(self.channel()))
     }
 
     /// Notes that the next command reads or writes a buffer.
@@ -144,10 +183,10 @@ impl Producer {
     /// Makes room for the next command, after any waits for what it needs.
     #[inline(always)]
     pub fn reserve(&mut self, control: Control, when_full: WhenFull) -> Result<()> {
-        if self.head + u64::from(control.packets()) > self.limit {
-            self.prepare(control, when_full)
-        } else {
+        if self.has_room(control) {
             Ok(())
+        } else {
+            self.prepare(control, when_full)
         }
     }
 
@@ -229,13 +268,20 @@ impl Producer {
     ///
     /// # Safety
     ///
-    /// The packets must be what the opcode's handler decodes, and its buffers must be kept for it.
+    /// The cursor must be this producer's present one. The packets must be what the opcode's handler
+    /// decodes, and its buffers must be kept for it.
     #[inline(always)]
-    pub unsafe fn write(&mut self, control: Control, packets: &[Words]) {
-        let (ring, mut head) = (self.ring, self.head);
+    pub unsafe fn write(&mut self, cursor: Cursor, control: Control, packets: &[Words]) {
+        let Cursor {
+            ring,
+            mut head,
+            channel,
+        } = cursor;
+        // SAFETY: as in `channel`.
+        let channel = unsafe { channel.as_ref() };
         for (index, words) in packets.iter().enumerate() {
             if index > 0 {
-                self.channel().overhead.mark(head);
+                channel.overhead.mark(head);
             }
             ring.write(
                 head,
@@ -249,11 +295,9 @@ impl Producer {
             head += 1;
         }
         // The GPU read this slot a lap ago, so the line is not ours.
-        if self.ahead != 0 {
-            cache::prepare_to_write(ring.slot(head + self.ahead));
-        }
+        cache::prepare_to_write(ring.slot(head + PREFETCH));
         self.head = head;
-        self.channel().head.store(head, Release);
+        channel.head.store(head, Release);
         if self.shared.handshake.needs_waking(&self.shared.signals) {
             // If the launch fails the bus is dead, which every wait reports.
             let _ = self.shared.wake();
@@ -266,7 +310,7 @@ impl Producer {
         words[..2].copy_from_slice(&[value as u32, (value >> 32) as u32]);
         self.channel().overhead.mark(self.head + 1);
         // SAFETY: neither a wait nor a no-op has a buffer.
-        unsafe { self.write(control, &[words]) };
+        unsafe { self.write(self.cursor(), control, &[words]) };
     }
 
     /// Writes a wait, for which there is room, until the word that `target` names reaches `value`.
@@ -292,7 +336,7 @@ impl Producer {
     pub fn hand_over(&self) {
         let (channel, last) = (self.channel(), self.head.wrapping_sub(1));
         let pending = channel.note_wait(self.head);
-        if pending == 1 && self.demote {
+        if pending == 1 {
             self.mirrored.store(true, Relaxed);
             channel
                 .status

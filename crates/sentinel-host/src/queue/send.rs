@@ -6,7 +6,7 @@ use sentinel_kernel::internal::{Encoder, ReplyTo};
 use sentinel_kernel::wire::{Control, GATE, Kind, MAX_PACKETS, PACKET_WORDS};
 use sentinel_kernel::{Argument, Command, Handler, Serves};
 
-use super::producer::{Producer, WhenFull, Words};
+use super::producer::{Cursor, Producer, WhenFull, Words};
 use crate::{Error, Result, Ticket};
 
 impl Producer {
@@ -34,9 +34,17 @@ impl Producer {
             )
         };
         let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
-        command.track(&mut |extent, writes| self.will_use(extent, writes));
-        self.reserve(control, when_full)?;
-        command.track(&mut |extent, writes| self.stamp(extent, writes, control.packets()));
+        let (mut cursor, mut usual) = (self.cursor(), self.has_room(control));
+        command.track(&mut |extent, _| usual &= self.is_sole_user(extent));
+        if usual {
+            command.track(&mut |extent, writes| cursor.stamp_alone(extent, writes, control));
+        } else {
+            std::hint::cold_path();
+            command.track(&mut |extent, writes| self.will_use(extent, writes));
+            self.reserve(control, when_full)?;
+            command.track(&mut |extent, writes| self.stamp(extent, writes, control.packets()));
+            cursor = self.cursor();
+        }
         let encode = |words: &mut [u32]| {
             let mut encoder = Encoder::new(words);
             if T::HANDLER.prefix_words > 0 {
@@ -45,7 +53,7 @@ impl Producer {
             command.encode(&mut encoder);
         };
         // SAFETY: the table's handler for this opcode is `C`, and each of its buffers is stamped.
-        Ok(unsafe { self.fill(control, encode) })
+        Ok(unsafe { self.fill(cursor, control, encode) })
     }
 
     /// Submits words to whichever handler has `opcode`.
@@ -84,9 +92,9 @@ impl Producer {
         // SAFETY: promised by the caller. A reply's return address stays zero.
         Ok(unsafe {
             if skipped == 0 {
-                self.fill(control, copy)
+                self.fill(self.cursor(), control, copy)
             } else {
-                self.fill(control, |words| copy(&mut words[skipped..]))
+                self.fill(self.cursor(), control, |words| copy(&mut words[skipped..]))
             }
         })
     }
@@ -97,19 +105,24 @@ impl Producer {
     ///
     /// As for [`write`](Self::write).
     #[inline(always)]
-    unsafe fn fill(&mut self, control: Control, encode: impl FnOnce(&mut [u32])) -> Ticket {
+    unsafe fn fill(
+        &mut self,
+        cursor: Cursor,
+        control: Control,
+        encode: impl FnOnce(&mut [u32]),
+    ) -> Ticket {
         // SAFETY: promised by the caller.
         unsafe {
             match control.packets() as usize {
                 1 => {
                     let mut words = Words::default();
                     encode(&mut words);
-                    self.write(control, &[words]);
+                    self.write(cursor, control, &[words]);
                 }
                 count => {
                     let packets = &mut [[0; PACKET_WORDS]; MAX_PACKETS][..count];
                     encode(packets.as_flattened_mut());
-                    self.write(control, packets);
+                    self.write(cursor, control, packets);
                 }
             }
         }

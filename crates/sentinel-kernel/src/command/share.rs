@@ -72,6 +72,7 @@ impl<T: Pod> Share<'_, T> {
         let mut next = self.lane;
         if size_of::<T>() + N * size_of::<U>() <= 12 {
             self.update_by::<8, U, N>(&mut next, inputs, &f);
+            self.update_by::<4, U, N>(&mut next, inputs, &f);
         }
         self.update_by::<2, U, N>(&mut next, inputs, &f);
         self.update_by::<1, U, N>(&mut next, inputs, &f);

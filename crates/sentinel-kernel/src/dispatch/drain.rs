@@ -1,8 +1,8 @@
 //! How the lead runs a queue that has work.
 //!
-//! A release waits for the reads that are in flight. So under a backlog the next batch is fetched
-//! while this one runs, and completions are published now and then; otherwise the completion goes
-//! out first, since someone is probably waiting for it.
+//! Under a backlog, the next batch is fetched while this one runs, and completions are published now
+//! and then. Otherwise nothing is read until the completion is out: someone is probably waiting for
+//! it, and a release waits for the reads that are in flight.
 
 use super::block::{BUFFER, Order};
 use super::crew::News;
@@ -18,51 +18,38 @@ impl Lead {
     /// Runs batches, from the one that a poll found, until the queue is empty or its turn is over.
     #[inline(never)]
     pub fn drain(&self, mut batch: Batch) {
-        // Knowing the first round, the optimiser would copy the whole loop for it.
-        let (mut turn_began, mut round) = (arch::now() as u32, arch::opaque(0));
-        let mut goes_on = batch.is_full() || batch.packets() == 0;
+        let (mut turn_began, mut may_go_on) = (arch::now() as u32, true);
         loop {
-            let backlog = batch.packets() >= GROUP;
             let spare = if batch.start == 0 { BUFFER } else { 0 };
-            let early = goes_on && (backlog || round > 1);
-            let mut fetching = early && self.fetch(batch.packets(), batch, spare);
-            let began = arch::now();
+            let more = batch.is_full() || !(1..=MAX_PACKETS as u32).contains(&batch.packets());
+            let fetching = may_go_on && more && self.fetch(batch, spare);
+            let (began, mut through) = (arch::now(), true);
             if batch.is_started() || self.start(batch) {
                 self.attend(batch.flags);
             } else {
-                goes_on &= self.step_through(batch);
+                through = self.step_through(batch);
             }
-            goes_on &= !self.leaving.get();
-            if batch.packets() > 0 {
-                self.ledger
-                    .note_timing(arch::now() - began, batch.packets());
-            }
-            if !(backlog && fetching) {
-                self.ledger.publish();
-            }
-            fetching = fetching || goes_on && self.fetch(0, batch, spare);
-            if !fetching {
-                return;
-            }
-
-            // Decided while the fetch is in flight. A launch must get somewhere, even if its first
-            // command is large and its time is short.
             let now = arch::now();
-            goes_on &= now < self.deadline.get() || batch.packets() == 0;
-            let goes_on_after = goes_on && self.may_go_on(now, &mut turn_began);
-            batch = Fetchers.collect(spare);
-            if !goes_on || batch.packets() == 0 {
+            if batch.packets() > 0 {
+                self.ledger.note_timing(now - began, batch.packets());
+            }
+            if !fetching {
                 return self.ledger.publish();
             }
-            (goes_on, round) = (goes_on_after, round + 1);
+            // A launch must get somewhere, even if its first command is large and its time short.
+            let in_time = now < self.deadline.get() || batch.packets() == 0;
+            may_go_on = self.may_go_on(now, &mut turn_began);
+            batch = Fetchers.collect(spare);
+            if !through || !in_time || self.leaving.get() || batch.packets() == 0 {
+                return self.ledger.publish();
+            }
         }
     }
 
-    /// Asks for the batch after `last`, of which `unfinished` packets are still to run, unless this
-    /// launch's goal lies before it.
+    /// Asks for the batch after `last`, which is still to run, unless this launch's goal comes first.
     #[inline(always)]
-    fn fetch(&self, unfinished: u32, last: Batch, spare: u32) -> bool {
-        let position = self.ledger.done.get() + u64::from(unfinished);
+    fn fetch(&self, last: Batch, spare: u32) -> bool {
+        let position = self.ledger.done.get() + u64::from(last.packets());
         let mut packets = match last.packets() {
             0 => MAX_PACKETS as u32,
             ..GROUP => GROUP,
@@ -111,7 +98,7 @@ impl Lead {
         }
         *turn_began = now as u32;
         self.note_work(now);
-        let (launch, signals) = (self.launch.get(), self.context().settings.signals.get());
+        let (launch, signals) = (self.launch.get(), self.signals.get().get());
         self.queues.get().is_power_of_two()
             && (launch.goal != 0 || signals.retire.load() < launch.number)
     }

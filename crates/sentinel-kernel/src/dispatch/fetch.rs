@@ -4,7 +4,7 @@
 //! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
 
 use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
-use super::poll::{self, AWAITED, STARTED, Survey};
+use super::poll::{self, STARTED, Survey};
 use crate::arch;
 use crate::wire::{BATCH, Control, FETCH_WARPS, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
 
@@ -89,13 +89,15 @@ impl Fetchers {
         let manner = if grouped { Task::GROUPED } else { 0 };
         self.send(ring, position, 0, Task(Task::POLL | manner | rounds));
         let [a, b, c, _] = self.answers();
+        let memory = arch::block_memory();
+        let more = memory.survey.get().waiting >> memory.lead.ledger.queue.get() & 1 != 0;
         match a | b | c {
             0 => None,
             answer if grouped => Some(Self::batch(0, answer & COUNT, answer, GROUP)),
             answer => Some(Batch {
                 start: 0,
                 end: (answer & Control::MORE == 0).into(),
-                flags: Control(answer | if answer & AWAITED == 0 { FULL } else { 0 }),
+                flags: Control(answer | if more { FULL } else { 0 }),
             }),
         }
     }
@@ -161,7 +163,7 @@ pub fn serve(launch: Launch, warp: u32) {
         let answer = if request.task == Task::GO_HOME {
             return;
         } else if task & Task::POLL != 0 && warp == FETCH_WARPS - 1 {
-            Survey::take(memory, launch, lane);
+            Survey::take(memory, launch, request, lane);
             0
         } else if task & (Task::POLL | Task::GROUPED) == Task::POLL {
             poll::packet(memory, request, amount, warp, lane)

@@ -60,10 +60,7 @@ impl Lead {
         crew.news.acquire();
         let run = crew.run.load();
         let (leader, start, end) = ((run >> 32) as u32, run as u32 >> 16, run as u32 & 0xffff);
-        let mailbox = Ring {
-            slots: Link::within(&crew.mailbox[0]),
-            shift: BATCH.ilog2().into(),
-        };
+        let mailbox = Ring::new(Link::within(&crew.mailbox[0]), BATCH);
         Fetchers.request(mailbox, 0, start, end - start);
         self.record_faults_with(leader);
         Fetchers.wait();

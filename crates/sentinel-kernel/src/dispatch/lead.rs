@@ -8,7 +8,7 @@ use super::crew::{self, Member, News};
 use super::fetch::Fetchers;
 use super::ledger::Ledger;
 use crate::arch::{self, Local};
-use crate::wire::{Context, Launch, Link, MAX_QUEUES};
+use crate::wire::{Context, Launch, Link, MAX_QUEUES, Signals};
 
 /// Polls between two looks at the clock and at the host's wishes, when there is nothing else to do.
 const POLLS: u32 = 16;
@@ -18,6 +18,7 @@ const POLLS: u32 = 16;
 #[repr(C)]
 pub struct Lead {
     pub launch: Local<Launch>,
+    pub signals: Local<Link<Signals>>,
     pub member: Member,
     pub ledger: Ledger,
     pub deadline: Local<u64>,
@@ -77,6 +78,7 @@ impl Lead {
             queue += self.member.present.get() as usize;
         }
         self.queues.set(queues);
+        self.signals.set(context.settings.signals);
         // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
         // The number is scrambled, since every other launch may get no time.
         let turn = (launch.number as u32).wrapping_mul(0x9e37_79b1) >> 16;

@@ -94,7 +94,7 @@ impl Ledger {
     #[inline(always)]
     pub fn is_due(&self, more: u32) -> bool {
         let unpublished = self.unpublished.get() + more;
-        let half_a_ring = (2 * unpublished) >> self.ring.get().shift as u32 != 0;
+        let half_a_ring = 2 * unpublished >= self.ring.get().capacity() as u32;
         let waited = (arch::now() as u32).wrapping_sub(self.since.get());
         (unpublished != 0) & ((u64::from(waited) + 1 > PUBLISH_INTERVAL_NS) | half_a_ring)
     }

@@ -10,8 +10,6 @@ use crate::wire::{Control, Launch, MAX_QUEUES, MIRRORS, Mirror};
 
 /// In a poller's answer, beside a count and flags as in any: the workers are running the packet.
 pub const STARTED: u32 = 0x100;
-/// In a poller's answer: the host is waiting for the packet, so none follows it.
-pub const AWAITED: u32 = 0x200;
 
 /// The time between the pollers' first reads: a third of a read.
 const STAGGER_NS: u64 = 420;
@@ -23,20 +21,13 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
     const FLAGS: u32 = Control::SPECIAL | Control::MORE;
     let Request { ring, position, .. } = request;
     let mirrors = &memory.lead.ledger.status().mirrors;
-    let (slot, tag_bits, tag, flag_bits, awaited) = match warp {
-        0 => (
-            ring.slot(position),
-            Control::LAP,
-            ring.lap(position),
-            FLAGS,
-            0,
-        ),
+    let (slot, tag_bits, tag, flag_bits) = match warp {
+        0 => (ring.slot(position), Control::LAP, ring.lap(position), FLAGS),
         _ => (
             &mirrors[(warp - 1) as usize % MIRRORS].0.0,
             Mirror::TAG,
             Mirror::tag(position),
             0,
-            AWAITED,
         ),
     };
     arch::delay(u64::from(warp) * STAGGER_NS);
@@ -59,7 +50,7 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
                 arch::barrier_arrive::<ORDERED>(handover_threads());
             }
             let started = if ordinary { STARTED } else { 0 };
-            return 1 | started | awaited | unit[3] & (FLAGS | Control::TOUCHES);
+            return 1 | started | unit[3] & (FLAGS | Control::TOUCHES);
         }
         arch::relax();
     }
@@ -70,7 +61,8 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Survey {
-    /// This block's queues that have a packet, a bit for each. The polled queue's means nothing.
+    /// This block's queues that have a packet, a bit for each. The polled queue's says that
+    /// a second packet is behind the one that is polled for.
     pub waiting: u32,
     wishes: u32,
 }
@@ -89,21 +81,26 @@ impl Survey {
     }
 
     #[inline(always)]
-    pub fn take(memory: &BlockMemory, launch: Launch, lane: u32) {
-        let (lead, context) = (&memory.lead, launch.context.get());
+    pub fn take(memory: &BlockMemory, launch: Launch, request: Request, lane: u32) {
+        let (lead, queue) = (&memory.lead, lane as usize % MAX_QUEUES);
         let (word, least) = match lane {
-            0 => (&context.settings.signals.get().retire, launch.number),
+            0 => (&lead.signals.get().get().retire, launch.number),
             _ => (&lead.ledger.status().in_groups, 1),
         };
-        let (queues, queue) = (lead.queues.get(), lane as usize % MAX_QUEUES);
-        let (ring, position) = (context.queues[queue].ring, lead.positions[queue].get());
-        let probes = !queues.is_power_of_two() && queues >> lane & 1 != 0;
-        let mut unit = [0; 4];
-        if probes {
-            unit = ring.slot(position).units[0].load();
-        }
-        let wishes = arch::ballot(lane < 2 && word.load() >= least);
-        let waiting = arch::ballot(probes && ring.is_fresh(position, unit));
+        let probes = lead.queues.get() >> lane & 1 != 0;
+        let (ring, position) = if probes && lane != lead.ledger.queue.get() {
+            (
+                launch.context.get().queues[queue].ring,
+                lead.positions[queue].get(),
+            )
+        } else {
+            (request.ring, request.position + 1)
+        };
+        // Both reads start before either is used.
+        let (mut unit, wish) = ([0; 4], word.load());
+        ring.slot(position).units[0].load_if(probes, &mut unit);
+        let wishes = arch::ballot((lane < 2) & (wish >= least));
+        let waiting = arch::ballot(probes & ring.is_fresh(position, unit));
         if lane == 0 {
             memory.survey.set(Self { waiting, wishes });
         }

@@ -20,7 +20,7 @@ impl Memory {
     fn ring(&self) -> Ring {
         // SAFETY: one slot, which each user of the ring keeps alive.
         let slots = unsafe { Link::new(core::ptr::from_ref(&self.slot) as u64) };
-        Ring { slots, shift: 0 }
+        Ring::new(slots, 1)
     }
 
     /// Writes a packet whose every word tells its position.

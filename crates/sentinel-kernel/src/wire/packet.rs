@@ -138,31 +138,41 @@ const _: () = assert!(size_of::<Slot>() == 64);
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Ring {
-    /// The first of `1 << shift` slots.
-    pub slots: Link<Slot>,
-    /// The base-2 logarithm of the capacity, at most 24, so that the low half of a position
-    /// gives its slot and its lap tag.
-    pub shift: u64,
+    slots: Link<Slot>,
+    /// The capacity less one.
+    mask: u32,
+    /// Its base-2 logarithm.
+    shift: u32,
 }
 
 impl Ring {
+    /// A ring of `capacity` slots: a power of two up to 2²⁴, so that the low half of a position
+    /// gives its slot and its lap tag.
+    #[inline(always)]
+    pub fn new(slots: Link<Slot>, capacity: u32) -> Self {
+        Self {
+            slots,
+            mask: capacity - 1,
+            shift: capacity.trailing_zeros(),
+        }
+    }
+
     /// The number of slots.
     #[inline(always)]
     pub fn capacity(&self) -> u64 {
-        1 << self.shift
+        u64::from(self.mask) + 1
     }
 
     /// The slot of the packet at `position`.
     #[inline(always)]
     pub fn slot(&self, position: u64) -> &Slot {
-        self.slots
-            .at((position as u32 & ((1 << self.shift as u32) - 1)) as usize)
+        self.slots.at((position as u32 & self.mask) as usize)
     }
 
     /// The lap tag of the packet at `position`, in place. The first lap's differs from zeroed memory.
     #[inline(always)]
     pub fn lap(&self, position: u64) -> u32 {
-        (position as u32 >> self.shift as u32).wrapping_add(1) << 24
+        (position as u32 >> self.shift).wrapping_add(1) << 24
     }
 
     /// Whether `unit`, read from the slot of `position`, belongs to that position's packet.
