@@ -255,8 +255,11 @@ impl<T: Table> Pipeline<T> {
             self.judge(packet);
             judged += 1;
         }
-        self.placer
-            .submit(&mut self.open, self.packets.start_round(judged))?;
+        self.placer.submit(
+            &mut self.open,
+            self.packets.start_round(judged),
+            self.assembler.has_outcome(),
+        )?;
         if self.first_packet.is_none() && self.stats.packets.accepted() > 0 {
             self.first_packet = Some(Instant::now());
         }

@@ -93,8 +93,13 @@ impl<T: Table> Placer<T> {
     }
 
     /// Sends what has been added to the GPU.
-    pub fn submit(&mut self, slots: &mut [Option<Lease>], round: Round<'_>) -> Result<()> {
-        let geometry = self.geometry;
+    pub fn submit(
+        &mut self,
+        slots: &mut [Option<Lease>],
+        round: Round<'_>,
+        ends_an_image: bool,
+    ) -> Result<()> {
+        let (geometry, is_awaited) = (self.geometry, ends_an_image && self.runs.len() == 1);
         for Run {
             slot,
             fragments,
@@ -123,6 +128,9 @@ impl<T: Table> Placer<T> {
                     .write(),
             };
             (self.stage.0)(&mut self.queues[queue], fragments)?;
+            if is_awaited {
+                self.queues[queue].expedite();
+            }
         }
         Ok(())
     }
