@@ -239,7 +239,7 @@ pub struct BlockMemory {
     /// Not 0 once a poller has seen the packet.
     pub found: Flag,
     pub survey: Local<Survey>,
-    /// Where lane 0 got to while it ran alone.
+    /// Where the workers go on after lane 0 has run alone, or 0 if they leave.
     pub resume: Local<u32>,
 }
 

@@ -7,7 +7,7 @@
 
 use core::panic::Location;
 
-use super::block::{FAULTED, FINISHED, LEFT, STEP, THROUGH, handover_threads};
+use super::block::{FAULTED, FINISHED, LEFT, RESUMED, STEP, THROUGH, handover_threads};
 use crate::wire::{Cause, SERVICE_THREADS, WARP};
 use crate::{Fault, arch};
 
@@ -93,6 +93,19 @@ fn part(votes: u32) -> ! {
     }
 }
 
+/// Waits for lane 0 to say where the workers go on, and leaves, as all will, if it says nowhere.
+///
+/// This is not a vote: a warp comes here in pieces after one lane has spun, and synccheck takes
+/// a vote like that for divergence.
+#[inline(always)]
+pub fn resume(lanes: u32) -> u32 {
+    arch::barrier_sync::<RESUMED>(lanes);
+    match arch::block_memory().resume.get() {
+        0 => leave(),
+        at => at,
+    }
+}
+
 /// The deadline as this lane sees it.
 #[inline(always)]
 pub fn own_deadline(lane: u32, deadline: u64) -> u64 {
@@ -141,7 +154,7 @@ fn drop_out() -> ! {
 /// Exits after a barrier that has told every lane to.
 #[cold]
 #[inline(never)]
-pub fn leave() -> ! {
+fn leave() -> ! {
     let memory = arch::block_memory();
     memory.alarm.raise(LEFT);
     memory.progress.get().get().set_if(true, THROUGH);

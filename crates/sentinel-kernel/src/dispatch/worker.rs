@@ -7,7 +7,7 @@
 //! has 100 in all. Read the SASS after any change here.
 
 use super::block::{
-    BlockMemory, FINISHED, ORDERED, Order, Packet, RESUMED, Report, THROUGH, handover_threads,
+    BlockMemory, FINISHED, ORDERED, Order, Packet, Report, THROUGH, handover_threads,
 };
 use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
@@ -109,12 +109,7 @@ impl Worker {
                 head = self.memory.staged(at).head();
             }
         }
-        // Not a vote, which synccheck rejects when a warp comes to it in pieces, as this one may.
-        arch::barrier_sync::<RESUMED>(self.seat.lanes);
-        match self.memory.resume.get() {
-            0 => meeting::leave(),
-            at => at,
-        }
+        meeting::resume(self.seat.lanes)
     }
 
     /// Runs block commands on every lane. Of a grid command, runs this block's part and that of any
@@ -133,8 +128,11 @@ impl Worker {
             if !control.is(Kind::Grid) | (self.seat.block >= self.seat.blocks) {
                 self.trace(self.seat.lane == 0, at, started);
                 if control.is(Kind::Grid) {
-                    let goes_on = self.seat.lane != 0 || self.memory.lead.end_grid_command();
-                    meeting::settle(lanes, meeting::vote(lanes, goes_on));
+                    if self.seat.lane == 0 {
+                        let goes_on = self.memory.lead.end_grid_command();
+                        self.memory.resume.set(if goes_on { next.at } else { 0 });
+                    }
+                    return meeting::resume(lanes);
                 }
                 return next.at;
             }
