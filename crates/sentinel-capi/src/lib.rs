@@ -61,3 +61,7 @@ sentinel_export::export!(Stock {
     Fill { words: a0[a1], value: a2 },
     Add { a: a0[a3], b: a1[a3], sum: a2[a3] },
 });
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/c-interface.md")]
+struct Manual;

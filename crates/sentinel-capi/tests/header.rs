@@ -1,6 +1,7 @@
-//! The committed header is what cbindgen makes of the source.
+//! The committed header is what cbindgen makes of the source, and fits the manual.
 
 use std::path::Path;
+use std::process::Command;
 use std::{env, fs};
 
 #[test]
@@ -31,4 +32,18 @@ fn the_header_is_current() {
         fs::read(committed).unwrap() == header,
         "the header is stale: run this test with UPDATE_HEADER=1"
     );
+}
+
+#[test]
+fn the_manuals_example_compiles() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = fs::read_to_string(folder.join("../../docs/c-interface.md")).unwrap();
+    let (_, example) = manual.split_once("```c\n").unwrap();
+    let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
+    fs::write(&source, example.split_once("```").unwrap().0).unwrap();
+    let mut compiler = Command::new("cc");
+    compiler
+        .current_dir(folder)
+        .args(["-Iinclude", "-Wall", "-Werror", "-fsyntax-only"]);
+    assert!(compiler.arg(source.path()).status().unwrap().success());
 }

@@ -25,10 +25,8 @@ const BURST: u32 = 1000;
 fn checked(status: c_int) -> Result<()> {
     if status < 0 {
         // SAFETY: the message is a C string, and this thread does not change it meanwhile.
-        bail!(
-            "{}",
-            unsafe { CStr::from_ptr(sc_error()) }.to_string_lossy()
-        );
+        let message = unsafe { CStr::from_ptr(sc_error()) };
+        bail!("{}", message.to_string_lossy());
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, default_value = "auto")]
     pub backend: Backend,
     /// Particles along each edge
-    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(2..=256))]
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(2..=64))]
     pub side: u32,
     /// Frames to simulate, at 60 a second
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
