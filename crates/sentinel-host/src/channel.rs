@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 use sentinel_kernel::internal::HandlerInfo;
-use sentinel_kernel::wire::{Cause, Ring, Status, Text};
+use sentinel_kernel::wire::{Cause, GROUP, Ring, Status, Text};
 
 use crate::Failure;
 use crate::reply::Replies;
@@ -46,14 +46,13 @@ impl Channel {
         self.status.progress.completed()
     }
 
-    /// Tells the kernel whether waits are for one packet or for several, as this one for `position`
-    /// is. Returns how many.
+    /// Tells the kernel how many packets this wait for `position` is for, and returns that.
     #[inline]
     pub fn note_wait(&self, position: u64) -> u64 {
         let pending = position.saturating_sub(self.completed());
-        let (hint, in_groups) = (&self.status.in_groups, u64::from(pending > 1));
-        if pending > 0 && hint.load() != in_groups {
-            hint.store(in_groups);
+        let (hint, group) = (&self.status.group, pending.min(GROUP.into()));
+        if pending > 0 && hint.load() != group {
+            hint.store(group);
         }
         pending
     }

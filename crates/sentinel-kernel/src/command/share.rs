@@ -1,6 +1,7 @@
 //! One lane's part of a mutable buffer.
 
 use core::marker::PhantomData;
+use core::mem::transmute_copy;
 
 use bytemuck::Pod;
 
@@ -69,40 +70,79 @@ impl<T: Pod> Share<'_, T> {
             inputs.iter().all(|input| input.len() >= self.len as usize),
             "an input is shorter than the output"
         );
-        let mut next = self.lane;
-        if size_of::<T>() + N * size_of::<U>() <= 12 {
-            self.update_by::<8, U, N>(&mut next, inputs, &f);
-            self.update_by::<4, U, N>(&mut next, inputs, &f);
-        }
-        self.update_by::<2, U, N>(&mut next, inputs, &f);
-        self.update_by::<1, U, N>(&mut next, inputs, &f);
-    }
-
-    /// Updates `DEPTH` elements at a time from `next` on, while that many are left.
-    #[inline(always)]
-    fn update_by<const DEPTH: usize, U: Pod, const N: usize>(
-        &mut self,
-        next: &mut u32,
-        inputs: [&[U]; N],
-        f: &impl Fn(T, [U; N]) -> T,
-    ) {
-        while *next + (DEPTH as u32 - 1) * self.lanes < self.len {
-            let mut loaded = [(T::zeroed(), [U::zeroed(); N]); DEPTH];
-            for (step, (old, values)) in loaded.iter_mut().enumerate() {
-                let index = (*next + step as u32 * self.lanes) as usize;
-                // SAFETY: the index is this lane's and below `len`, which no input is shorter than.
-                unsafe {
-                    *old = self.elements.add(index).read();
-                    for (value, input) in values.iter_mut().zip(&inputs) {
-                        *value = *input.get_unchecked(index);
-                    }
+        let Self {
+            elements,
+            len,
+            lane: mut next,
+            lanes,
+            ..
+        } = *self;
+        let load = |index: u32| {
+            let mut values = [U::zeroed(); N];
+            // SAFETY: below, each index is this lane's and less than `len`, which no input is.
+            unsafe {
+                for (value, input) in values.iter_mut().zip(&inputs) {
+                    *value = read(input.as_ptr().add(index as usize));
                 }
+                (read(elements.add(index as usize)), values)
             }
-            for &(old, values) in &loaded {
-                // SAFETY: the same indices again.
-                unsafe { self.elements.add(*next as usize).write(f(old, values)) };
-                *next += self.lanes;
-            }
+        };
+        // Each loaded element has a name, since an array of wide ones would go to local memory.
+        macro_rules! while_there_are {
+            ($($loaded:ident $step:literal)+) => {
+                while next + (const { [$($step),+].len() as u32 - 1 }) * lanes < len {
+                    $(let $loaded = load(next + $step * lanes);)+
+                    $(
+                        // SAFETY: the same indices again.
+                        unsafe { write(elements.add(next as usize), f($loaded.0, $loaded.1)) };
+                        next += lanes;
+                    )+
+                }
+            };
+        }
+        let bytes = size_of::<T>() + N * size_of::<U>();
+        if bytes <= 12 {
+            while_there_are!(a 0 b 1 c 2 d 3 e 4 g 5 h 6 i 7);
+        }
+        if bytes <= 32 {
+            while_there_are!(a 0 b 1 c 2 d 3);
+        }
+        while_there_are!(a 0 b 1);
+        while_there_are!(a 0);
+    }
+}
+
+/// Whether a `T` can move as one 16-byte integer. As a struct it would be copied through local memory.
+const fn is_wide<T>() -> bool {
+    size_of::<T>() == 16 && align_of::<T>() == 16
+}
+
+/// # Safety
+///
+/// As for [`core::ptr::read`].
+#[inline(always)]
+unsafe fn read<T: Pod>(from: *const T) -> T {
+    // SAFETY: promised by the caller, and a wide `T` has the layout of a `u128`.
+    unsafe {
+        if is_wide::<T>() {
+            transmute_copy(&from.cast::<u128>().read())
+        } else {
+            from.read()
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`core::ptr::write`].
+#[inline(always)]
+unsafe fn write<T: Pod>(to: *mut T, value: T) {
+    // SAFETY: as in `read`.
+    unsafe {
+        if is_wide::<T>() {
+            to.cast::<u128>().write(transmute_copy(&value))
+        } else {
+            to.write(value)
         }
     }
 }

@@ -6,10 +6,10 @@
 
 use super::block::{BUFFER, Order};
 use super::crew::News;
-use super::fetch::{Batch, Fetchers, GROUP};
+use super::fetch::{Batch, Fetchers};
 use super::lead::Lead;
 use crate::arch;
-use crate::wire::{BATCH, Control, Kind, Launch, MAX_PACKETS, WARP_BATCH};
+use crate::wire::{BATCH, Control, GROUP, Kind, Launch, MAX_PACKETS, WARP_BATCH};
 
 /// How long a busy queue runs before the lead looks up from it.
 const TURN_NS: u64 = 100_000;

@@ -6,12 +6,12 @@
 use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
 use super::poll::{self, STARTED, Survey};
 use crate::arch;
-use crate::wire::{BATCH, Control, FETCH_WARPS, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH};
+use crate::wire::{
+    BATCH, Control, FETCH_WARPS, GROUP, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH,
+};
 
 /// The packets that one load by a whole warp covers.
 const LOAD: u32 = WARP / 4;
-/// The packets that are read when a few are expected.
-pub const GROUP: u32 = 2 * LOAD;
 
 /// In a fetch warp's answer, beside the flags of [`Control`]: the number of fresh packets.
 const COUNT: u32 = 0xff;
@@ -22,8 +22,8 @@ impl Task {
     const GO_HOME: Self = Self(0);
     /// Poll as many times as the low bits say. Without this, they are packets to read.
     const POLL: u32 = 1 << 16;
-    /// With that, poll for a group of packets.
-    const GROUPED: u32 = 1 << 17;
+    /// With that, the bits from here up are the packets to poll for.
+    const GROUP_SHIFT: u32 = 17;
 
     fn amount(self) -> u32 {
         self.0 & (Self::POLL - 1)
@@ -81,19 +81,32 @@ impl Fetchers {
         [a.get(), b.get(), c.get(), d.get()]
     }
 
-    /// Polls up to `rounds` times for the packet at `position`, or for a group from there, into the
+    /// Polls up to `rounds` times for the packet at `position`, or for a `group` of more than one, into the
     /// first buffer. The batch is empty if its first command is larger than that.
     #[inline(always)]
-    pub fn poll(self, ring: Ring, position: u64, rounds: u32, grouped: bool) -> Option<Batch> {
+    pub fn poll(self, ring: Ring, position: u64, rounds: u32, group: u32) -> Option<Batch> {
         arch::block_memory().found.set(0);
-        let manner = if grouped { Task::GROUPED } else { 0 };
-        self.send(ring, position, 0, Task(Task::POLL | manner | rounds));
+        self.send(
+            ring,
+            position,
+            0,
+            Task(group << Task::GROUP_SHIFT | Task::POLL | rounds),
+        );
         let [a, b, c, _] = self.answers();
         let memory = arch::block_memory();
         let more = memory.survey.get().waiting >> memory.lead.ledger.queue.get() & 1 != 0;
         match a | b | c {
             0 => None,
-            answer if grouped => Some(Self::batch(0, answer & COUNT, answer, GROUP)),
+            answer if group > 1 => {
+                // Anything but the usual group is a part of one, or of something longer.
+                let (count, odd) = (answer & COUNT, answer & COUNT != group);
+                Some(Self::batch(
+                    0,
+                    count,
+                    answer | if odd { FULL } else { 0 },
+                    GROUP,
+                ))
+            }
             answer => Some(Batch {
                 start: 0,
                 end: (answer & Control::MORE == 0).into(),
@@ -159,17 +172,21 @@ pub fn serve(launch: Launch, warp: u32) {
     loop {
         arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
         let request = memory.request.get();
-        let (task, amount) = (request.task.0, request.task.amount());
+        let (task, amount, group) = (
+            request.task.0,
+            request.task.amount(),
+            request.task.0 >> Task::GROUP_SHIFT,
+        );
         let answer = if request.task == Task::GO_HOME {
             return;
         } else if task & Task::POLL != 0 && warp == FETCH_WARPS - 1 {
             Survey::take(memory, launch, request, lane);
             0
-        } else if task & (Task::POLL | Task::GROUPED) == Task::POLL {
+        } else if task & Task::POLL != 0 && group <= 1 {
             poll::packet(memory, request, amount, warp, lane)
         } else {
             let (wanted, mut rounds) = if task & Task::POLL != 0 {
-                (GROUP, amount)
+                (GROUP.min(group + 1), amount)
             } else {
                 (amount, 1)
             };

@@ -27,8 +27,8 @@ pub struct Lead {
     pub positions: [Local<u64>; MAX_QUEUES],
     /// This block's queues, a bit for each.
     pub queues: Local<u32>,
-    /// Whether the current queue's commands have been coming in groups.
-    in_groups: Switch,
+    /// How many packets the current queue's commands have been coming in.
+    pub group: Local<u32>,
     /// Whether the blocks have agreed to leave in the middle of a run of grid commands.
     pub parted: Switch,
     /// The launch is over for this block.
@@ -91,7 +91,7 @@ impl Lead {
         // The workers follow the report's link in every order, even in a block with no queue.
         self.order(0, 0, 0);
         self.last_work.set(now);
-        self.in_groups.set(false);
+        self.group.set(1);
         self.record_faults_with(self.member.rank.get());
         memory
             .progress
@@ -131,7 +131,7 @@ impl Lead {
                     if !core::mem::replace(&mut served, true) {
                         self.member.served();
                     }
-                    let retired = arch::block_memory().survey.get().retired();
+                    let retired = arch::block_memory().survey.get().retired != 0;
                     self.leaving.raise_if(
                         launch.goal == 0
                             && (retired || self.time_is_up(idle_ns))
@@ -148,10 +148,13 @@ impl Lead {
         let (before, queue) = (self.ledger.done.get(), self.ledger.queue.get());
         self.prepare(self.order(0, 1, Order::LONE));
         arch::block_memory().place(1).mark();
-        let grouped = self.in_groups.get() && launch.goal == 0;
-        let found = Fetchers.poll(self.ledger.ring.get(), before, polls, grouped);
+        let group = if launch.goal == 0 {
+            self.group.get()
+        } else {
+            1
+        };
+        let found = Fetchers.poll(self.ledger.ring.get(), before, polls, group);
         let survey = arch::block_memory().survey.get();
-        self.in_groups.set(survey.in_groups());
         if let Some(batch) = found {
             self.drain(batch);
         }

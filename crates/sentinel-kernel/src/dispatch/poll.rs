@@ -6,7 +6,7 @@
 
 use super::block::{BlockMemory, ORDERED, Quad, Request, handover_threads};
 use crate::arch;
-use crate::wire::{Control, Launch, MAX_QUEUES, MIRRORS, Mirror};
+use crate::wire::{Control, GROUP, Launch, MAX_QUEUES, MIRRORS, Mirror};
 
 /// In a poller's answer, beside a count and flags as in any: the workers are running the packet.
 pub const STARTED: u32 = 0x100;
@@ -64,28 +64,19 @@ pub struct Survey {
     /// This block's queues that have a packet, a bit for each. The polled queue's says that
     /// a second packet is behind the one that is polled for.
     pub waiting: u32,
-    wishes: u32,
+    /// Not 0 if the host wants this launch to park.
+    pub retired: u32,
 }
 
 impl Survey {
-    /// Whether the host wants this launch to park.
-    #[inline(always)]
-    pub fn retired(self) -> bool {
-        self.wishes & 1 != 0
-    }
-
-    /// Whether the polled queue's commands have been coming in groups.
-    #[inline(always)]
-    pub fn in_groups(self) -> bool {
-        self.wishes & 2 != 0
-    }
-
+    /// Also brings the lead's idea of the polled queue's usual group up to date.
     #[inline(always)]
     pub fn take(memory: &BlockMemory, launch: Launch, request: Request, lane: u32) {
         let (lead, queue) = (&memory.lead, lane as usize % MAX_QUEUES);
-        let (word, least) = match lane {
-            0 => (&lead.signals.get().get().retire, launch.number),
-            _ => (&lead.ledger.status().in_groups, 1),
+        let word = if lane == 0 {
+            &lead.signals.get().get().retire
+        } else {
+            &lead.ledger.status().group
         };
         let probes = lead.queues.get() >> lane & 1 != 0;
         let (ring, position) = if probes && lane != lead.ledger.queue.get() {
@@ -99,10 +90,12 @@ impl Survey {
         // Both reads start before either is used.
         let (mut unit, wish) = ([0; 4], word.load());
         ring.slot(position).units[0].load_if(probes, &mut unit);
-        let wishes = arch::ballot((lane < 2) & (wish >= least));
+        let retired = arch::ballot((lane == 0) & (wish >= launch.number));
         let waiting = arch::ballot(probes & ring.is_fresh(position, unit));
         if lane == 0 {
-            memory.survey.set(Self { waiting, wishes });
+            memory.survey.set(Self { waiting, retired });
+        } else if lane == 1 {
+            lead.group.set(GROUP.min(wish as u32));
         }
     }
 }

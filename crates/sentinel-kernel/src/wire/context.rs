@@ -15,6 +15,9 @@ pub const MAX_LANES: u32 = 1024 - SERVICE_THREADS;
 /// The shared memory that each block needs before its scratch memory.
 pub const BLOCK_BYTES: usize = size_of::<crate::dispatch::BlockMemory>();
 
+/// The most packets that one poll looks for.
+pub const GROUP: u32 = 16;
+
 pub(crate) const FETCH_WARPS: u32 = 4;
 /// The packets that one fetch warp reads at once.
 pub(crate) const WARP_BATCH: u32 = 64;

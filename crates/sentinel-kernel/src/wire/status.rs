@@ -39,8 +39,8 @@ pub struct Status {
     pub last_batch: Line<HostWord>,
     /// Host: the error count at the last acknowledgement.
     pub acknowledged: Line<HostWord>,
-    /// Host: not 0 if its last wait was for several commands, so that polls should look for several.
-    pub in_groups: Line<HostWord>,
+    /// Host: the packets that its last wait was for, up to [`GROUP`](super::GROUP), which polls look for.
+    pub group: Line<HostWord>,
     /// Host: the command that it is waiting for.
     pub mirrors: [Line<Mirror>; MIRRORS],
     /// A CUDA stream: how many of the queue's waits for streams may pass.
