@@ -63,7 +63,7 @@ fn format(sh: &Shell) -> Result<()> {
     // Unlike `cargo fmt`, this also finds files outside the workspace's modules.
     let sources = crate::files(sh, &["*.rs"])?;
     let rustfmt = cmd!(sh, "rustfmt --check --edition=2024 {sources...}");
-    Ok(rustfmt.secret().quiet().run().context("run `cargo fmt`")?)
+    rustfmt.secret().quiet().run().context("run `cargo fmt`")
 }
 
 fn shell(sh: &Shell) -> Result<()> {
