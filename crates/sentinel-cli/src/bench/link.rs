@@ -165,8 +165,7 @@ fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<
     let config = ReceiverConfig {
         address,
         geometry: test.geometry(),
-        // Under protocol 1.0 it keeps to the first few of these.
-        slots: ReceiverConfig::default().slots,
+        slots: test.slots(),
         memory: Memory::Pinned,
         version: if test == Test::Protocol {
             Version::V1_0

@@ -189,7 +189,9 @@ impl Producer {
     /// neighbours with consecutive sequence numbers share a message.
     pub fn lease(&mut self, timeout: Duration) -> Result<Option<Lease>, Error> {
         self.check()?;
-        let lease = pace::poll_for(timeout, || self.pool.take(self.next_slot));
+        // Polling the count leaves the pool's lock to the thread that gives slots back.
+        let take = || (self.pool.free() > 0).then(|| self.pool.take(self.next_slot))?;
+        let lease = pace::poll_for(timeout, take);
         Ok(lease.inspect(|lease| self.next_slot = lease.index() as u64 + 1))
     }
 
