@@ -21,7 +21,7 @@ pub enum Error {
         address: SocketAddr,
         cause: sentinel_ucx::Error,
     },
-    #[error("cannot connect to {address}: {fault}")]
+    #[error("cannot connect to {address}: {fault}{}", advice(fault))]
     Connect { address: SocketAddr, fault: Fault },
     #[error("lost the producer: {0}")]
     ProducerLost(Fault),
@@ -31,6 +31,15 @@ pub enum Error {
     Bus(#[from] sentinel_host::Error),
     #[error(transparent)]
     Stream(#[from] crate::Error),
+}
+
+fn advice(fault: &Fault) -> &'static str {
+    match fault {
+        Fault::Link(_) | Fault::Silent(_) => {
+            "; check that a producer listens there, and ask for protocol 1.0 if it knows no other"
+        }
+        _ => "",
+    }
 }
 
 /// Fails with `message` unless `rule` holds.
