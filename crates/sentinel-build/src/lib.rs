@@ -20,6 +20,7 @@ mod audit;
 mod brief;
 mod compiler;
 mod error;
+mod narrow;
 mod root;
 mod script;
 mod stamp;
@@ -105,6 +106,7 @@ impl Builder {
             None => {
                 let (code, sources) = root.compile(&compiler)?;
                 audit::check(&code)?;
+                let code = narrow::truncate_before_stores(&code);
                 stamp::describe(self.sm, root.packages(), &sources)? + &brief::skip_clocks(&code)
             }
         };
