@@ -49,6 +49,7 @@ run_step() {
     case $1 in
     tests) run_tests cuda:: ;;
     bench) limited sentinel bench --backend cuda "${bench_args[@]}" ;;
+    racecheck) SENTINEL_RACECHECK=1 run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac
 }

@@ -239,6 +239,8 @@ pub struct BlockMemory {
     /// Not 0 once a poller has seen the packet.
     pub found: Flag,
     pub survey: Local<Survey>,
+    /// The barrier that the lead is about to go to.
+    pub errand: Local<u32>,
     /// Where the workers go on after lane 0 has run alone, or 0 if they leave.
     pub resume: Local<u32>,
 }

@@ -100,7 +100,9 @@ impl Lead {
         self.note_work(now);
         let (launch, signals) = (self.launch.get(), self.signals.get().get());
         self.queues.get().is_power_of_two()
-            && (launch.goal != 0 || signals.retire.load() < launch.number)
+            && (launch.goal != 0
+                || self.member.rank.get() != 0
+                || signals.retire.load() < launch.number)
     }
 
     /// Runs a batch that has waits or grid commands, a stretch of one sort at a time. Returns

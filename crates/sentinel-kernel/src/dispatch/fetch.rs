@@ -4,6 +4,7 @@
 //! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
 
 use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
+use super::escort;
 use super::poll::{self, STARTED, Survey};
 use crate::arch;
 use crate::wire::{
@@ -71,7 +72,7 @@ impl Fetchers {
             at,
             task,
         });
-        arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
+        escort::pass::<REQUESTED>();
     }
 
     #[inline(always)]
@@ -152,7 +153,7 @@ impl Fetchers {
     /// Waits for the packets that were requested, whatever their tags.
     #[inline(always)]
     pub fn wait(self) {
-        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
+        escort::pass::<ANSWERED>();
     }
 
     #[inline(always)]
@@ -161,7 +162,7 @@ impl Fetchers {
             task: Task::GO_HOME,
             ..arch::block_memory().request.get()
         });
-        arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS);
+        escort::pass::<REQUESTED>();
     }
 }
 
@@ -193,7 +194,11 @@ pub fn serve(launch: Launch, warp: u32) {
             loop {
                 let answer = read(memory, request, wanted, warp, lane);
                 rounds -= 1;
-                if answer & COUNT != 0 || rounds == 0 || warp != 0 {
+                if answer & COUNT != 0
+                    || rounds == 0
+                    || warp != 0
+                    || poll::is_called_away(memory, lane)
+                {
                     break if answer & COUNT != 0 { answer } else { 0 };
                 }
                 arch::relax();

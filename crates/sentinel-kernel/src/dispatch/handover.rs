@@ -1,8 +1,7 @@
 //! How the lead gives the workers an order, and accounts for what they did with it.
 
-use super::block::{
-    FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing, handover_threads,
-};
+use super::block::{FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing};
+use super::escort;
 use super::lead::Lead;
 use crate::arch::{self, block_memory};
 use crate::wire::{Control, Desk, Link, MAX_QUEUES};
@@ -55,7 +54,7 @@ impl Lead {
         let memory = block_memory();
         memory.first.copy_from(memory.place(order.start()));
         self.prepare(order);
-        arch::barrier_arrive::<ORDERED>(handover_threads());
+        escort::pass::<ORDERED>();
     }
 
     /// Sees the current order through, and accounts for what the workers got done.
@@ -113,7 +112,7 @@ impl Lead {
     /// Waits for the end of the current order, and takes its alarm.
     #[inline(always)]
     pub fn await_workers(&self) -> u32 {
-        arch::barrier_sync::<FINISHED>(handover_threads());
+        escort::pass::<FINISHED>();
         let alarm = block_memory().alarm.get();
         if alarm != 0 {
             block_memory().alarm.set(0);

@@ -3,8 +3,9 @@
 //! This file has its outer loop: which queue to poll, and when to park. `drain` runs a queue that
 //! has work, `handover` deals with the workers, and `grid` with the other blocks.
 
-use super::block::{ORDERED, Order, Switch, handover_threads};
+use super::block::{ORDERED, Order, Switch};
 use super::crew::{self, Member, News};
+use super::escort;
 use super::fetch::Fetchers;
 use super::ledger::Ledger;
 use crate::arch::{self, Local};
@@ -34,6 +35,7 @@ pub struct Lead {
     /// The launch is over for this block.
     pub leaving: Switch,
     pub workers_gone: Switch,
+    pub escorted: Switch,
 }
 
 impl Lead {
@@ -42,6 +44,8 @@ impl Lead {
     pub fn serve(&self, launch: Launch) {
         self.launch.set(launch);
         self.workers_gone.set(false);
+        self.escorted
+            .set(launch.context.get().settings.escorted != 0);
         if self.member.enrol(launch) {
             self.set_up(launch);
             self.run(launch);
@@ -51,8 +55,9 @@ impl Lead {
         Fetchers.dismiss();
         if !self.workers_gone.get() {
             arch::block_memory().first.mark();
-            arch::barrier_arrive::<ORDERED>(handover_threads());
+            escort::pass::<ORDERED>();
         }
+        escort::dismiss();
         crew::depart(launch);
     }
 
@@ -110,7 +115,7 @@ impl Lead {
     fn run(&self, launch: Launch) {
         let settings = &launch.context.get().settings;
         let (idle_ns, backs_off, mut pause) = (settings.idle_ns, settings.backoff_first_ns != 0, 0);
-        let undisturbed = self.member.alone() && self.queues.get().is_power_of_two() && !backs_off;
+        let undisturbed = self.queues.get().is_power_of_two() && !backs_off;
         let mut served = self.queues.get() == 0;
         if served {
             self.member.served();

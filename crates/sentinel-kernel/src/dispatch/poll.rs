@@ -5,6 +5,7 @@
 //! mirrors, and three warps poll the three lines in turn. The first to see it starts the workers.
 
 use super::block::{BlockMemory, ORDERED, Quad, Request, handover_threads};
+use super::crew::News;
 use crate::arch;
 use crate::wire::{Control, GROUP, Launch, MAX_QUEUES, MIRRORS, Mirror};
 
@@ -52,9 +53,19 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
             let started = if ordinary { STARTED } else { 0 };
             return 1 | started | unit[3] & (FLAGS | Control::TOUCHES);
         }
+        if is_called_away(memory, lane) {
+            break;
+        }
         arch::relax();
     }
     0
+}
+
+/// Whether another block wants something of this one's lead, which is waiting for the poll.
+#[inline(always)]
+pub fn is_called_away(memory: &BlockMemory, lane: u32) -> bool {
+    let member = &memory.lead.member;
+    !member.alone() && arch::ballot(lane == 0 && member.news() != News::Nothing) != 0
 }
 
 /// What the last fetch warp finds out beside a poll.
@@ -73,7 +84,10 @@ impl Survey {
     #[inline(always)]
     pub fn take(memory: &BlockMemory, launch: Launch, request: Request, lane: u32) {
         let (lead, queue) = (&memory.lead, lane as usize % MAX_QUEUES);
-        let word = if lane == 0 {
+        // Reads of one line by several blocks would queue up, and hold up every release. So one block
+        // looks, and the others hear from it.
+        let looks = lane == 0 && lead.member.rank.get() == 0;
+        let word = if looks {
             &lead.signals.get().get().retire
         } else {
             &lead.ledger.status().group
@@ -90,7 +104,7 @@ impl Survey {
         // Both reads start before either is used.
         let (mut unit, wish) = ([0; 4], word.load());
         ring.slot(position).units[0].load_if(probes, &mut unit);
-        let retired = arch::ballot((lane == 0) & (wish >= launch.number));
+        let retired = arch::ballot(looks & (wish >= launch.number));
         let waiting = arch::ballot(probes & ring.is_fresh(position, unit));
         if lane == 0 {
             memory.survey.set(Self { waiting, retired });
