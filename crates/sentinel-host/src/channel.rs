@@ -28,6 +28,7 @@ pub struct Channel {
     pub replies: Replies,
     pub trace: TraceLog,
     /// The waits for streams that have been submitted.
+    #[cfg(feature = "cuda")]
     pub gates: AtomicU64,
     /// The positions from each acknowledged failure to its acknowledgement, oldest first.
     pub forgiven: Mutex<VecDeque<Range<u64>>>,

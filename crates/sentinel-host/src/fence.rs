@@ -12,7 +12,10 @@ use crate::{Error, Result};
 pub const FENCES: usize = 256;
 
 /// Each fence's queue and signals, from its first use on.
-pub struct Fences(Box<[OnceLock<(usize, Arc<Tally>)>]>);
+pub struct Fences(Box<[OnceLock<Signals>]>);
+
+/// A queue's index, and a fence's signals on it.
+type Signals = (usize, Arc<Tally>);
 
 impl Default for Fences {
     fn default() -> Self {

@@ -6,7 +6,7 @@ use std::mem::{ManuallyDrop, offset_of};
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -294,7 +294,8 @@ impl Shared {
                 overhead: Tally::new(capacity),
                 replies: Replies::new(Permanent::zeroed(heap, device, MAX_REPLIES)?),
                 trace: TraceLog::new(spans),
-                gates: AtomicU64::new(0),
+                #[cfg(feature = "cuda")]
+                gates: Default::default(),
                 forgiven: Mutex::default(),
                 taken: AtomicBool::new(true),
             })

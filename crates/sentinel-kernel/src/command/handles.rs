@@ -139,6 +139,7 @@ impl<'a, T: Pod> InOut<'a, T> {
 
     /// All the elements, for a handler that runs on one lane.
     #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the handle is spent for it")]
     pub fn whole<'s, S: 'static>(self, _lane: &'s crate::Thread<S>) -> &'s mut [T]
     where
         'a: 's,
