@@ -1,4 +1,12 @@
 //! Sentinel's image pipeline: packets in, processed images on the GPU, and UCX out.
+//!
+//! Start at [`pipeline::Pipeline`]. The modules follow an image's way:
+//!
+//! 1. [`source`] sends it as packets in the format of [`wire`].
+//! 2. An [`input`] receives them into memory that the GPU can read.
+//! 3. [`assembly`] decides where each belongs, and when the image is complete.
+//! 4. The [`pipeline`] has the GPU place and transform them, in one of the [`slots`].
+//! 5. [`egress`] sends the image on, or [`npy`] writes it to a file.
 
 mod affinity;
 pub mod assembly;

@@ -39,6 +39,7 @@ pub fn measure_veth(run: &mut Run) -> Result<()> {
     };
     let over_veth = |queues| {
         lossless(queues, time, || {
+            // Each ring has the size that a single one has by default.
             let buffer_bytes = queues * DEFAULT_BUFFER_BYTES;
             let input = Ethernet::open(
                 &GEOMETRY,
