@@ -59,3 +59,12 @@ pub mod asymmetric {
         Ok(())
     }
 }
+
+/// Checks `body` with each thread interrupted in every way, up to `preemptions` times in a run.
+/// `LOOM_MAX_PREEMPTIONS` goes deeper, at some twenty times the cost for each one more.
+#[cfg(all(test, loom))]
+pub fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(preemptions);
+    model.check(body);
+}

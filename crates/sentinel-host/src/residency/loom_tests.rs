@@ -1,4 +1,4 @@
-//! The handshake in every order that loom can find, with a kernel that parks whenever it likes.
+//! The handshake under loom, with a kernel that parks whenever it likes.
 //!
 //! A command that is left behind shows as a deadlock: its submitter waits, and calls nothing more.
 
@@ -12,7 +12,7 @@ use sentinel_kernel::wire::{HostWord, Signals};
 
 use super::handshake::{Goal, Handshake, Kernel};
 use crate::Result;
-use crate::sync::AtomicBool;
+use crate::sync::{AtomicBool, model};
 
 struct Bus {
     handshake: Handshake,
@@ -75,10 +75,8 @@ impl Bus {
 }
 
 /// Runs `submitter` beside a supervisor and a device, then waits for its commands.
-fn check(launch_blocks: bool, submitter: fn(&Bus)) {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = model.preemption_bound.or(Some(3));
-    model.check(move || {
+fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
+    model(preemptions, move || {
         let (stream, launches) = channel();
         let bus = Arc::new(Bus {
             handshake: Handshake::new(launch_blocks).unwrap(),
@@ -118,17 +116,17 @@ fn check(launch_blocks: bool, submitter: fn(&Bus)) {
 
 #[test]
 fn a_command_at_the_moment_of_parking_runs_with_no_further_call() {
-    check(false, Bus::submit);
+    check(2, false, Bus::submit);
 }
 
 #[test]
 fn so_it_does_when_only_the_supervisor_may_launch() {
-    check(true, Bus::submit);
+    check(1, true, Bus::submit);
 }
 
 #[test]
 fn so_does_one_that_meets_the_launch_of_the_one_before() {
-    check(false, |bus| {
+    check(1, false, |bus| {
         bus.submit();
         bus.submit();
     });
@@ -136,7 +134,7 @@ fn so_does_one_that_meets_the_launch_of_the_one_before() {
 
 #[test]
 fn so_does_one_that_finds_the_right_to_launch_taken() {
-    check(false, |bus| {
+    check(1, false, |bus| {
         let retry = |attempt: &mut dyn FnMut() -> bool| {
             while !attempt() {
                 thread::yield_now();

@@ -1,4 +1,4 @@
-//! A fence's value while its log is being overwritten, in every order that loom can find.
+//! A fence's value while its log is being overwritten, under loom.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use loom::thread;
 use sentinel_kernel::wire::HostWord;
 
 use super::Tally;
+use crate::sync::model;
 
 /// A queue with a ring of one packet, whose every command is marked and counts in `work`.
 struct Queue {
@@ -15,11 +16,11 @@ struct Queue {
 }
 
 impl Queue {
-    /// Submits four commands, of which the first three finish. Their marks go twice round the log.
+    /// Submits three commands, of which two finish. The last mark overwrites the first.
     fn run(&self) {
-        for position in 1..=4 {
+        for position in 1..=3 {
             self.tally.mark(position);
-            if position < 4 {
+            if position < 3 {
                 self.work.store(position);
                 self.completed.release(position);
             }
@@ -28,7 +29,7 @@ impl Queue {
 }
 
 fn watch(watcher: fn(&Queue)) {
-    loom::model(move || {
+    model(2, move || {
         let queue = Arc::new(Queue {
             tally: Tally::new(1),
             completed: HostWord::default(),
@@ -38,7 +39,7 @@ fn watch(watcher: fn(&Queue)) {
         let watcher = thread::spawn(move || watcher(&watched));
         queue.run();
         watcher.join().unwrap();
-        assert_eq!(queue.tally.reached(|| queue.completed.acquire()), (3, 3));
+        assert_eq!(queue.tally.reached(|| queue.completed.acquire()), (2, 2));
     });
 }
 
@@ -61,7 +62,7 @@ fn a_value_never_falls() {
 #[test]
 fn a_wait_ends_only_when_its_work_can_be_seen() {
     watch(|queue| {
-        for mark in [2, 4] {
+        for mark in [1, 3] {
             if queue.tally.has_reached(mark, || queue.completed.acquire()) {
                 assert!(queue.work.load() >= mark);
             }

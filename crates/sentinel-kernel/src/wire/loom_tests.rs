@@ -34,7 +34,7 @@ impl Memory {
     fn poll(&self, position: u64) -> bool {
         let ring = self.ring();
         ring.slot(position).units.iter().all(|unit| {
-            let unit = unit.acquire();
+            let unit = unit.load();
             let fresh = ring.is_fresh(position, unit);
             assert!(!fresh || unit[..UNIT_WORDS] == [position as u32 + 1; UNIT_WORDS]);
             fresh
