@@ -121,7 +121,7 @@ fn a_command_at_the_moment_of_parking_runs_with_no_further_call() {
 
 #[test]
 fn so_it_does_when_only_the_supervisor_may_launch() {
-    check(1, true, Bus::submit);
+    check(2, true, Bus::submit);
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn so_does_one_that_meets_the_launch_of_the_one_before() {
 
 #[test]
 fn so_does_one_that_finds_the_right_to_launch_taken() {
-    check(1, false, |bus| {
+    check(2, false, |bus| {
         let retry = |attempt: &mut dyn FnMut() -> bool| {
             while !attempt() {
                 thread::yield_now();
