@@ -61,7 +61,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     );
     tools::cuda(sh)?;
     let mut files = Vec::new();
-    for artifact in build(sh, options)? {
+    for artifact in build(sh, &workspace, options)? {
         if let Some(package) = workspace
             .packages
             .iter()
@@ -99,23 +99,37 @@ fn is_replaceable(out: &Path) -> bool {
         || fs::read_to_string(out.join("run")).is_ok_and(|old| heading(&old) == heading(SCRIPT))
 }
 
-fn build(sh: &Shell, options: &Options) -> Result<impl Iterator<Item = Artifact>> {
-    let profile = &options.profile;
-    let mut build = cmd!(
-        sh,
-        "cargo build --profile={profile} --bins --examples --tests"
-    );
-    if options.packages.is_empty() {
-        build = build.args(["--workspace", "--exclude=xtask", "--exclude=sentinel-build"]);
-    }
-    cargo::artifacts(
-        build.args(
-            options
+fn build(
+    sh: &Shell,
+    workspace: &Workspace,
+    options: &Options,
+) -> Result<impl Iterator<Item = Artifact> + use<>> {
+    let mut names = options.packages.clone();
+    if names.is_empty() {
+        names.extend(
+            workspace
                 .packages
                 .iter()
-                .map(|name| format!("--package={name}")),
-        ),
-    )
+                .map(|package| package.name.clone()),
+        );
+        names.retain(|name| name != "xtask" && name != "sentinel-build");
+    }
+    // A GPU test decides at run time whether it can run, so it is never a unit test.
+    let tests = workspace
+        .packages
+        .iter()
+        .filter(|package| names.contains(&package.name))
+        .flat_map(|package| &package.targets)
+        .filter(|target| target.is("test"))
+        .map(|target| format!("--test={}", target.name));
+    let (profile, packages) = (
+        &options.profile,
+        names.iter().map(|name| format!("--package={name}")),
+    );
+    cargo::artifacts(cmd!(
+        sh,
+        "cargo build --profile={profile} {packages...} --bins --examples {tests...}"
+    ))
 }
 
 /// The artifact's file and its name in the bundle, if it belongs there.

@@ -19,6 +19,7 @@ pub struct Workspace {
 pub struct Package {
     pub id: String,
     pub name: String,
+    pub targets: Vec<Target>,
     dependencies: Vec<Dependency>,
 }
 
@@ -107,7 +108,7 @@ pub fn messages(build: Cmd) -> Result<Vec<Message>> {
 }
 
 /// Runs a cargo build and returns what it made.
-pub fn artifacts(build: Cmd) -> Result<impl Iterator<Item = Artifact>> {
+pub fn artifacts(build: Cmd) -> Result<impl Iterator<Item = Artifact> + use<>> {
     Ok(messages(build)?
         .into_iter()
         .filter_map(|message| match message {
