@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use fastrand::Rng;
-use sentinel_host::{Config, Residency};
+use sentinel_host::{Backend, Config, Residency};
 use sentinel_suite::model::Model;
 use sentinel_suite::patience;
 
@@ -45,6 +45,10 @@ fn several_blocks(rig: &Rig) -> Result {
 fn a_kernel_that_keeps_parking(rig: &Rig) -> Result {
     check(rig, |config, rng| {
         config.blocks = rng.u32(1..4);
+        // There a launch takes longer to start than it may last, and so runs a single command.
+        if config.backend == Backend::Cpu {
+            (config.capacity, config.lanes) = (config.capacity.min(32), 32);
+        }
         config.residency = Residency::Bounded {
             idle: Duration::from_micros(rng.u64(..50)),
             limit: Duration::from_micros(rng.u64(100..500)),
