@@ -2,6 +2,7 @@
 
 mod bundle;
 mod cargo;
+mod chart;
 mod demo;
 mod lint;
 mod packages;
@@ -32,6 +33,8 @@ enum Task {
     BuildPtx,
     /// Gather programs and tests for a GPU machine that has no Rust
     Bundle(bundle::Options),
+    /// Draw docs/benchmarks.svg from docs/benchmarks.json
+    Chart,
     /// Run the static checks
     Lint {
         /// All of them by default
@@ -60,6 +63,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { arguments } => test::run(sh, &arguments),
         Task::BuildPtx => ptx::build(sh).map(drop),
         Task::Bundle(options) => bundle::run(sh, &options),
+        Task::Chart => chart::run(sh),
         Task::Lint { steps } => lint::run(sh, &steps),
         Task::Packages { steps } => packages::run(sh, &steps),
     }

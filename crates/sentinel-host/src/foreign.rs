@@ -14,7 +14,7 @@ use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
 
 use crate::queue::WhenFull;
 use crate::shared::Shared;
-use crate::{MAX_LEN, Queue, Result, Ticket};
+use crate::{Buffer, MAX_LEN, Queue, Result, Ticket};
 
 #[track_caller]
 #[inline(always)]
@@ -46,6 +46,20 @@ fn extent<T>(address: u64, len: usize) -> Extent {
 pub unsafe fn read<'a, T: Pod>(address: u64, len: usize) -> In<'a, T> {
     // SAFETY: promised by the caller.
     unsafe { In::from_extent(extent::<T>(address, len)) }
+}
+
+/// As [`read`], but each command that is sent the handle also counts as reading `token`. So the
+/// memory is free again once the token [is idle](Buffer::is_idle), whichever queues read it.
+///
+/// # Safety
+///
+/// As for [`read`].
+#[track_caller]
+#[inline(always)]
+pub unsafe fn read_with_token<T: Pod, U: Pod, M>(address: u64, len: usize, token: &Buffer<U, M>) -> In<'_, T> {
+    let tracker = token.slice(..).extent().tracker;
+    // SAFETY: promised by the caller, and the handle borrows the tracker's buffer.
+    unsafe { In::from_extent(Extent { tracker, ..extent::<T>(address, len) }) }
 }
 
 /// A handle through which a command reads and writes `len` elements at a device address.

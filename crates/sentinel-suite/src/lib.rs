@@ -9,6 +9,17 @@ mod kernels;
 #[cfg(doctest)]
 mod misuse;
 
+/// The manual's examples.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../../docs/handlers.md")]
+    mod handlers {}
+    #[doc = include_str!("../../../docs/ordering.md")]
+    mod ordering {}
+}
+
 pub use handlers::*;
 #[cfg(not(target_os = "cuda"))]
 pub use host::*;

@@ -126,7 +126,6 @@ fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
                 Ok(bus.finish(TIMEOUT)?)
             })
         })?;
-        eprintln!("grid {blocks} {step}");
         chain.check()?;
         best = best.min(step);
     }

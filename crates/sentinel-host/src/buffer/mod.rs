@@ -73,6 +73,11 @@ impl Allocation {
     fn wait(&self, writes: bool) -> Result<()> {
         self.tracker().wait(&self.shared, writes)
     }
+
+    #[inline]
+    fn wait_to_write(&self) -> Result<()> {
+        self.wait(true).map(|()| self.tracker().supersede(&self.shared))
+    }
 }
 
 impl Drop for Allocation {

@@ -300,7 +300,7 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
     /// Overwrites the elements, once the commands that use the buffer have finished.
     pub fn copy_from(self, input: &[T]) -> Result<()> {
         self.0.expect_len(input.len())?;
-        self.0.allocation.wait(true)?;
+        self.0.allocation.wait_to_write()?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe {
             self.0
@@ -318,7 +318,7 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
             },
             bytes,
         ) = (self.0, self.len() * size_of::<T>());
-        allocation.wait(true)?;
+        allocation.wait_to_write()?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe {
             match allocation.memory() {
@@ -336,7 +336,7 @@ impl<'a, T: Pod> SliceMut<'a, T, Pinned> {
     /// The elements in place, once the commands that use the buffer have finished.
     #[inline]
     pub fn as_mut_slice(self) -> Result<&'a mut [T]> {
-        self.0.allocation.wait(true)?;
+        self.0.allocation.wait_to_write()?;
         // SAFETY: the memory is the host's, no command is using it, and the borrow is exclusive.
         Ok(unsafe { slice::from_raw_parts_mut(self.0.address as *mut T, self.0.len) })
     }

@@ -121,16 +121,28 @@ impl Tracker {
         std::iter::from_fn(move || {
             let queue = (users != 0).then(|| users.trailing_zeros() as usize)?;
             users &= users - 1;
-            let place = if self.home_user.load(Relaxed) == 1 << queue {
-                &self.at_home
-            } else {
-                self.away(queue)
-            };
+            let place = self.place(queue);
             Some((
                 queue,
                 if writes { &place.any } else { &place.write }.load(Relaxed),
             ))
         })
+    }
+
+    /// For a new write: forgets earlier ones that an acknowledged failure has spoiled, which would
+    /// otherwise count against the buffer for as long as their queue does not write it again.
+    pub fn supersede(&self, shared: &Shared) {
+        for (queue, end) in self.conflicts(false) {
+            if shared.channel(queue).was_forgiven(end) {
+                // Another slice may have been sent to that queue meanwhile.
+                let _ = self.place(queue).write.compare_exchange(end, 0, Relaxed, Relaxed);
+            }
+        }
+    }
+
+    #[inline]
+    fn place(&self, queue: usize) -> &Use {
+        if self.home_user.load(Relaxed) == 1 << queue { &self.at_home } else { self.away(queue) }
     }
 
     /// Whether every command that uses the buffer has finished.

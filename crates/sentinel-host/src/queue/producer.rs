@@ -63,7 +63,7 @@ unsafe impl Sync for Producer {}
 /// The tracker of a handle's buffer, if it has one.
 #[inline(always)]
 fn tracker(extent: &Extent) -> Option<&Tracker> {
-    // SAFETY: only `Slice` sets the pointer, and its borrow of the buffer lasts as long as the handle.
+    // SAFETY: the pointer comes only from a `Slice`, and its borrow of the buffer lasts as long as the handle.
     unsafe { extent.tracker.cast::<Tracker>().as_ref() }
 }
 
@@ -260,6 +260,9 @@ impl Producer {
     #[inline(always)]
     pub fn stamp(&self, extent: Extent, writes: bool, packets: u32) {
         if let Some(tracker) = tracker(&extent) {
+            if writes {
+                tracker.supersede(&self.shared);
+            }
             tracker.stamp(self.channel(), self.head + u64::from(packets), writes);
         }
     }

@@ -52,7 +52,7 @@ impl Lead {
         let position = self.ledger.done.get() + u64::from(last.packets());
         let mut packets = match last.packets() {
             0 => MAX_PACKETS as u32,
-            ..GROUP => GROUP,
+            1..GROUP => GROUP,
             _ if last.is_full() => BATCH,
             // Reading ahead of the host takes from it the lines that it is about to write. Falling
             // back a little lets it get clear.

@@ -10,10 +10,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use sentinel_host::foreign::Registration;
+use sentinel_host::foreign::{self, Registration};
 use sentinel_host::{Buffer, Memory, Queue, Table};
-use sentinel_kernel::internal::Extent;
-use sentinel_kernel::{Argument, In};
+use sentinel_kernel::In;
 
 use crate::Error;
 use crate::input::{Input, Packet, Payload, Progress};
@@ -158,18 +157,8 @@ impl<'a> Round<'a> {
             "a payload lies in its input's memory, at an even address"
         );
         let address = registration.address() + (first.address - region.start) as u64;
-        let mut tracker = std::ptr::null();
-        self.tokens[queue]
-            .read()
-            .track(&mut |extent, _| tracker = extent.tracker);
         // SAFETY: the bytes are registered and aligned. The input leaves them alone until they are
         // released, which is once the token shows that every command with this handle has finished.
-        unsafe {
-            In::from_extent(Extent {
-                address,
-                len: bytes as u32 / 2,
-                tracker,
-            })
-        }
+        unsafe { foreign::read_with_token(address, bytes / 2, &self.tokens[queue]) }
     }
 }

@@ -113,6 +113,19 @@ impl<T: AtomicNumber + PartialEq + core::ops::Add<Output = T>> Handler for Accum
     }
 }
 
+/// Stores the low bits of each float's double, which `ptxas` would convert unless told otherwise.
+#[derive(Command)]
+pub struct LowBits<'a>(pub In<'a, f32>, pub InOut<'a, u16>);
+
+impl Handler for LowBits<'_> {
+    type Scope = Grid;
+
+    fn run(self, lanes: &Grid) -> Result<(), Fault> {
+        self.1.share(lanes).update([self.0.view(lanes)], |_, [x]| (x + x).to_bits() as u16);
+        Ok(())
+    }
+}
+
 /// Has the first two lanes print a number.
 #[derive(Command)]
 pub struct Say(pub u32);
@@ -147,5 +160,5 @@ table!(pub Extras: Gains {
     Evaluate<f32>, Evaluate<f64>,
     Fold<u32>, Fold<i32>, Fold<u64>, Fold<i64>,
     Accumulate<u32>, Accumulate<i64>, Accumulate<f32>, Accumulate<f64>,
-    Say, Gain = 0x100, Sum
+    LowBits, Say, Gain = 0x100, Sum
 });

@@ -136,6 +136,17 @@ fn results_from_a_failure_on_stay_spoiled(rig: &Rig) -> Result {
     bus.submit(Step::<Thread>::new(bad.write(), 1))?;
     bad.wait()?;
     assert!(matches!(bad.outcome(), Some(Ok(()))));
+
+    // A write by the host, or by another queue, makes a buffer good again too.
+    let mut other = bus.queue()?;
+    fail(&mut bus)?;
+    bus.submit(Step::<Thread>::new(good.write(), 1))?;
+    bus.submit(Step::<Thread>::new(bad.write(), 1))?;
+    bus.acknowledge(patience())?;
+    good.copy_from(&[7])?;
+    other.submit(Step::<Thread>::new(bad.write(), 1))?;
+    bad.wait()?;
+    assert!(matches!([good.outcome(), bad.outcome()], [Some(Ok(())), Some(Ok(()))]));
     Ok(())
 }
 

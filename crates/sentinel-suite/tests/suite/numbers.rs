@@ -20,6 +20,7 @@ cases![
     each_atomic_operation_works_on_each_type,
     maths_has_the_bits_of_the_host,
     handlers_read_the_state_beside_those_of_other_crates,
+    a_floats_low_bits_are_stored_as_bits,
     handlers_print,
 ];
 
@@ -202,6 +203,14 @@ fn handlers_read_the_state_beside_those_of_other_crates(rig: &Rig) -> Result {
     }
     let beyond = bus.call(Gain(40))?.wait(patience());
     assert_eq!(failure(beyond).cause, Cause::Panicked);
+    Ok(())
+}
+
+fn a_floats_low_bits_are_stored_as_bits(rig: &Rig) -> Result {
+    let (mut bus, floats) = (open_extras(rig)?, [0.1f32, 1234.567, -3.3]);
+    let (input, mut bits) = (bus.upload(&floats)?, bus.upload(&[0; 3])?);
+    bus.submit(LowBits(input.read(), bits.write()))?;
+    assert_eq!(bits.to_vec()?, floats.map(|x| (x + x).to_bits() as u16));
     Ok(())
 }
 
