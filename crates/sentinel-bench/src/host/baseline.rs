@@ -41,9 +41,8 @@ pub fn measure(run: &mut Run) -> Result<()> {
 
     let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
     // SAFETY: the kernel has no parameters.
-    let launches = |count| {
-        Ok((0..count).try_for_each(|_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) })?)
-    };
+    let launch = |_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) };
+    let launches = |count| Ok((0..count).try_for_each(launch)?);
     let and_wait = |enqueued: Result<()>| enqueued.and_then(|()| Ok(stream.synchronize()?));
     run.record(
         "launch.round_trip.p50_us",

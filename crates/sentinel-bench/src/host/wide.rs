@@ -108,12 +108,13 @@ fn producers(run: &mut Run, commands: usize) -> Result<()> {
 /// More blocks have less to do in each step, and a slower barrier after it. The row has the best.
 fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
     let (mut best, steps) = (f64::INFINITY, run.scaled(10_000));
-    for blocks in [2, 16, 32, 64, 128]
+    let lanes = if run.on_gpu() { 512 } else { 64 };
+    for blocks in [2, 32, 64]
         .into_iter()
         .filter(|&blocks| blocks <= max_blocks)
     {
         let mut bus =
-            run.open(|config| (config.blocks, config.lanes) = (blocks, wide_lanes(run)))?;
+            run.open(|config| (config.blocks, config.lanes) = (blocks, lanes))?;
         let mut chain = Chain::new(&bus, 65_536)?;
         let step = median_ns(3, steps, || {
             timed(|| {
@@ -133,23 +134,16 @@ fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
     Ok(())
 }
 
-fn wide_lanes(run: &Run) -> u32 {
-    if run.on_gpu() { 512 } else { 64 }
-}
-
 fn saxpy(run: &mut Run, max_blocks: u32) -> Result<()> {
-    let lanes = wide_lanes(run);
-    let mut bus = run.open(|config| (config.blocks, config.lanes) = (max_blocks, lanes))?;
-    let mut vectors = Vectors::new(&bus, run.scaled(SAXPY_LEN))?;
-    let rate = vectors.rate(|a, x, y| {
-        let ticket = bus.submit(Saxpy {
-            a,
-            x: x.read(),
-            y: y.write(),
-        })?;
-        Ok(bus.wait(ticket, TIMEOUT)?)
-    })?;
-    run.record("wide.saxpy_256mib.gbyte_s", rate);
+    let mut best = 0.0f64;
+    for lanes in if run.on_gpu() { &[480, 512, 608][..] } else { &[64] } {
+        let mut bus = run.open(|config| (config.blocks, config.lanes) = (max_blocks, *lanes))?;
+        best = best.max(Vectors::new(&bus, run.scaled(SAXPY_LEN))?.rate(|a, x, y| {
+            let ticket = bus.submit(Saxpy { a, x: x.read(), y: y.write() })?;
+            Ok(bus.wait(ticket, TIMEOUT)?)
+        })?);
+    }
+    run.record("wide.saxpy_256mib.gbyte_s", best);
     Ok(())
 }
 

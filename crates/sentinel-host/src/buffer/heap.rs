@@ -177,20 +177,24 @@ impl Heap {
                 reused => reused.ok_or(Error::OutOfMemory { memory, bytes }),
             }
         };
-        match attempt(1, false) {
-            Err(Error::OutOfMemory { .. }) => {}
-            other => return other,
-        }
         // A command that outlasts the timeout keeps its memory, and the rest may be enough.
-        let _ = shared.wait_until(shared.config.timeout, || {
-            let mut state = lock(&self.0);
-            state.reclaim(shared, 1);
-            state.retired.is_empty()
-        });
-        let block = attempt(usize::MAX, true).or_else(|_| {
-            self.trim(shared);
-            attempt(usize::MAX, true)
-        });
+        let wait_until_retired_below = |limit: usize| {
+            let _ = shared.wait_until(shared.config.timeout, || {
+                let mut state = lock(&self.0);
+                state.reclaim(shared, 1);
+                state.retired_bytes < limit
+            });
+        };
+        let block = attempt(1, false)
+            .or_else(|_| {
+                wait_until_retired_below(BACKLOG);
+                attempt(usize::MAX, true)
+            })
+            .or_else(|_| {
+                wait_until_retired_below(1);
+                self.trim(shared);
+                attempt(usize::MAX, true)
+            });
         block.map_err(|error| {
             if matches!(error, Error::OutOfMemory { .. }) {
                 Error::OutOfMemory { memory, bytes }

@@ -261,11 +261,14 @@ impl<T: Pod, M> Buffer<T, M> {
 
     /// Waits as [`wait`](Self::wait) does, then cuts the buffer into buffers of `size` elements, the
     /// last perhaps shorter. They lie side by side in one allocation, but none waits for another.
+    ///
+    /// Fails if its [`outcome`](Self::outcome) does, which the pieces would not remember.
     pub fn into_chunks(self, size: usize) -> Result<Vec<Self>> {
         if size == 0 {
             return Err(Error::Invalid("a chunk needs at least one element".into()));
         }
         self.wait()?;
+        self.outcome().transpose()?;
         let (shared, block) = (&self.allocation.shared, &self.allocation.parts().0);
         Ok(self
             .slice(..)

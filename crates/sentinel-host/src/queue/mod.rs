@@ -245,6 +245,7 @@ impl<T: Table> Queue<T> {
             Err(Error::Failed(failure)) => {
                 shared.wait_for_waits(timeout.saturating_sub(start.elapsed()))?;
                 channel.acknowledge(failure.command);
+                self.producer.forget_waits();
                 Ok(Some(*failure))
             }
             other => other.map(|()| None),

@@ -180,6 +180,11 @@ impl Producer {
         }
     }
 
+    /// Has later commands wait again for what earlier ones did, and so meet its failures again.
+    pub fn forget_waits(&mut self) {
+        self.follows = [0; MAX_QUEUES];
+    }
+
     /// Makes room for the next command, after any waits for what it needs.
     #[inline(always)]
     pub fn reserve(&mut self, control: Control, when_full: WhenFull) -> Result<()> {

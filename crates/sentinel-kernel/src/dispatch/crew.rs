@@ -173,7 +173,7 @@ impl Member {
         }
         self.turn.set(if turn == 2 { 0 } else { turn + 1 });
         Some(Verdict {
-            leaving: total / LEAVING & FIELD != 0,
+            leaving: (total / LEAVING) & FIELD != 0,
             faulted: total / FAULTED != 0,
         })
     }

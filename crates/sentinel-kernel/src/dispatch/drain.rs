@@ -37,10 +37,12 @@ impl Lead {
                 return self.ledger.publish();
             }
             // A launch must get somewhere, even if its first command is large and its time short.
-            let in_time = now < self.deadline.get() || batch.packets() == 0;
+            let first_is_large = batch.packets() == 0;
+            let in_time = now < self.deadline.get() || first_is_large;
             may_go_on = self.may_go_on(now, &mut turn_began);
+            let called_away = self.member.news() != News::Nothing && !first_is_large;
             batch = Fetchers.collect(spare);
-            if !through || !in_time || self.leaving.get() || batch.packets() == 0 {
+            if !through || called_away || !in_time || self.leaving.get() || batch.packets() == 0 {
                 return self.ledger.publish();
             }
         }
@@ -90,9 +92,6 @@ impl Lead {
     /// Whether a busy queue may have another batch.
     #[inline(always)]
     fn may_go_on(&self, now: u64, turn_began: &mut u32) -> bool {
-        if self.member.news() != News::Nothing {
-            return false;
-        }
         if u64::from((now as u32).wrapping_sub(*turn_began)) < TURN_NS {
             return true;
         }

@@ -11,7 +11,7 @@ use crate::wire::SERVICE_THREADS;
 /// In place of a barrier: the lead is done.
 const DISMISSED: u32 = 0;
 
-/// Has the lead arrive at barrier `ID`, or wait at it, as is its part there.
+/// Takes the lead through barrier `ID`.
 #[inline(always)]
 pub fn pass<const ID: u32>() {
     summon(ID);
@@ -35,9 +35,9 @@ fn summon(barrier: u32) {
 #[inline(always)]
 fn go(barrier: u32) {
     match barrier {
-        REQUESTED => arch::barrier_arrive::<REQUESTED>(SERVICE_THREADS),
+        REQUESTED => arch::barrier_sync::<REQUESTED>(SERVICE_THREADS),
         ANSWERED => arch::barrier_sync::<ANSWERED>(SERVICE_THREADS),
-        ORDERED => arch::barrier_arrive::<ORDERED>(handover_threads()),
+        ORDERED => arch::barrier_sync::<ORDERED>(handover_threads()),
         _ => arch::barrier_sync::<FINISHED>(handover_threads()),
     }
 }

@@ -207,7 +207,7 @@ pub fn serve(launch: Launch, warp: u32) {
         if lane == 0 {
             memory.answers[warp as usize % 4].set(answer);
         }
-        arch::barrier_arrive::<ANSWERED>(SERVICE_THREADS);
+        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
     }
 }
 
@@ -226,8 +226,13 @@ fn read(memory: &BlockMemory, request: Request, wanted: u32, warp: u32, lane: u3
     for (load, words) in units.iter_mut().enumerate() {
         ring.slot(position(load)).units[unit].load_if(packet(load) < wanted, words);
     }
-    // Left to itself, `ptxas` saves registers by waiting for some loads before it starts the rest.
+    // Left to itself, `ptxas` waits for some loads before it starts the rest, which doubles the time.
+    // So every use depends on the last load, through a zero that it cannot know.
+    let after_all = units[LOADS - 1][3] & request.at >> 16;
     arch::warp_sync();
+    for words in &mut units {
+        words[3] |= after_all;
+    }
     let (mut stale, mut flags) = (0u32, 0);
     for (load, &words) in units.iter().enumerate() {
         let fresh = (packet(load) < wanted) & ring.is_fresh(position(load), words);

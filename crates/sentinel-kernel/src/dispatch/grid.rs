@@ -49,8 +49,11 @@ impl Lead {
         crew.run
             .store(u64::from(self.member.rank.get()) << 32 | u64::from(start << 16 | end));
         self.member.announce();
-        self.leaving.raise_if(!self.member.join());
-        !self.leaving.get()
+        let joined = self.member.join();
+        let starved = if joined { 0 } else { self.ledger.queue.get() + 1 };
+        self.context().starved.store(starved.into());
+        self.leaving.raise_if(!joined);
+        joined
     }
 
     /// Takes part in the run that another block has announced.

@@ -36,6 +36,8 @@ pub struct Lead {
     pub leaving: Switch,
     pub workers_gone: Switch,
     pub escorted: Switch,
+    /// Whether the other blocks are waiting for this one's first turn.
+    owed: Switch,
 }
 
 impl Lead {
@@ -87,7 +89,10 @@ impl Lead {
         // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
         // The number is scrambled, since every other launch may get no time.
         let turn = (launch.number as u32).wrapping_mul(0x9e37_79b1) >> 16;
-        self.open(nth_queue(queues, turn));
+        let starved = (context.starved.load() as u32).wrapping_sub(1);
+        let owed = starved < MAX_QUEUES as u32 && queues >> starved & 1 != 0;
+        self.open(if owed { starved } else { nth_queue(queues, turn) });
+        self.owed.set(owed);
         let deadline = start.saturating_add(lifetime);
         self.leaving.set(now >= deadline);
         // Giving up its turn settles the debt, or slow launches would never catch up with it.
@@ -124,7 +129,7 @@ impl Lead {
             match self.member.news() {
                 News::Closed => return,
                 News::Run => self.follow_run(),
-                News::Nothing if self.queues.get() == 0 => arch::relax(),
+                News::Nothing if self.queues.get() == 0 || !served && self.gives_way() => arch::relax(),
                 News::Nothing => {
                     if self.take_turn(launch, if undisturbed { POLLS } else { 1 }) {
                         pause = 0;
@@ -134,6 +139,9 @@ impl Lead {
                         arch::sleep(pause.into());
                     }
                     if !core::mem::replace(&mut served, true) {
+                        if self.owed.get() && !self.leaving.get() {
+                            self.context().starved.store(0);
+                        }
                         self.member.served();
                     }
                     let retired = arch::block_memory().survey.get().retired != 0;
@@ -145,6 +153,13 @@ impl Lead {
                 }
             }
         }
+    }
+
+    /// Whether a grid command that the last launch could not start must have its chance first. This
+    /// block's own commands might otherwise outlast every launch.
+    #[inline(always)]
+    fn gives_way(&self) -> bool {
+        !self.member.alone() && !self.owed.get() && self.context().starved.load() != 0
     }
 
     /// Polls the current queue, runs what it has, and moves on. Returns whether there was work.

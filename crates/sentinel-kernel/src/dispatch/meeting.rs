@@ -158,6 +158,6 @@ fn leave() -> ! {
     let memory = arch::block_memory();
     memory.alarm.raise(LEFT);
     memory.progress.get().get().set_if(true, THROUGH);
-    arch::barrier_arrive::<FINISHED>(handover_threads());
+    arch::barrier_sync::<FINISHED>(handover_threads());
     arch::exit()
 }

@@ -1,6 +1,7 @@
 //! The resident kernel.
 //!
-//! Each block has three roles, which hand work to each other at named barriers:
+//! Each block has three roles, which hand work to each other at named barriers (both sides
+//! wait there, since racecheck does not follow `barrier.arrive`):
 //!
 //! - The *fetchers*, four warps, read packets from pinned memory into one of two buffers.
 //! - The *workers*, the block's lanes, run the commands in the other.

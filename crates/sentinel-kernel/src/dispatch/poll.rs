@@ -48,7 +48,7 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
                 memory.place(0).0[lane as usize].set(Quad(unit));
             }
             if ordinary {
-                arch::barrier_arrive::<ORDERED>(handover_threads());
+                arch::barrier_sync::<ORDERED>(handover_threads());
             }
             let started = if ordinary { STARTED } else { 0 };
             return 1 | started | unit[3] & (FLAGS | Control::TOUCHES);

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::block::BlockMemory;
 use crate::arch;
-use crate::wire::{Control, Kind, WARP};
+use crate::wire::{BATCH, Control, Kind, WARP};
 
 /// Gives each warp in turn one warp command or up to 32 thread commands, from the start of `packets`, while
 /// they may run beside those before. Every warp works out the same deal, so it needs no barrier.
@@ -20,17 +20,26 @@ pub fn deal(
 ) -> (Option<u32>, u32) {
     let Range { start, end } = packets;
     let (own_warp, lane) = (lane / WARP, lane % WARP);
+    // Every unit has the control word; reading different ones spreads the lanes over the banks.
+    let control_of = |at: u32| Control(memory.place(end.min(at)).0[lane as usize / 2 % 4].get().0[3]);
     let fits = |at: u32, control: Control, kind: Kind| {
-        control.is(kind) && (at == start || control.has(Control::JOINED))
+        control.is(kind) & ((at == start) | control.has(Control::JOINED))
     };
+    // The usual step is all thread commands, which takes no walk to see.
+    const _: () = assert!(BATCH == 8 * WARP);
+    let last = end.min(start + lanes);
+    let fit = |step: u32| {
+        let at = start + step * WARP + lane;
+        (at >= last) | fits(at, control_of(at), Kind::Thread)
+    };
+    let all_threads = fit(0) & fit(1) & fit(2) & fit(3) & fit(4) & fit(5) & fit(6) & fit(7);
+    if arch::ballot(!all_threads) == 0 {
+        let own = start + own_warp * WARP + lane;
+        return ((own < last).then_some(own), last);
+    }
     let (mut at, mut own) = (start, None);
     for warp in 0..lanes / WARP {
-        // Every unit has the control word; reading different ones spreads the lanes over the banks.
-        let control = Control(
-            memory.place(end.min(at + lane)).0[lane as usize / 2 % 4]
-                .get()
-                .0[3],
-        );
+        let control = control_of(at + lane);
         let threads = arch::ballot(fits(at + lane, control, Kind::Thread)).trailing_ones();
         let (dealt, packets) = if threads > 0 {
             ((lane < threads).then_some(at + lane), threads)

@@ -70,7 +70,7 @@ pub fn serve<T: Table>(launch: Launch) {
             head = memory.staged(at).head();
         }
         progress.get().set_if(seat.lane == 0, THROUGH);
-        arch::barrier_arrive::<FINISHED>(handover_threads());
+        arch::barrier_sync::<FINISHED>(handover_threads());
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Context {
     pub(crate) positions: [DeviceWord; MAX_QUEUES],
     /// When the last launch should have parked.
     pub(crate) deadline: DeviceWord,
+    /// One more than the queue whose grid command the last launch ended before, or 0.
+    pub(crate) starved: DeviceWord,
     pub(crate) crew: Crew,
 }
 

@@ -135,6 +135,7 @@ fn the_largest_commands_cross_the_end_of_the_ring(rig: &Rig) -> Result {
     Ok(())
 }
 
+/// A panic before a barrier is left to `panics`, since synccheck rightly reports the missing lanes.
 fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
     let mut bus = open(rig, 2)?;
     let (mut buffer, mut salts) = (bus.zeroed(Memory::Device, 130)?, 0..0);
@@ -143,7 +144,7 @@ fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
         for (plot, cause) in [
             (Mistake::Fail.by(last..last + 1, false), Cause::Returned),
             (Mistake::Fail.by(0..last + 1, true), Cause::Returned),
-            (Mistake::Overrun.by(last..last + 1, true), Cause::Panicked),
+            (Mistake::Overrun.by(last..last + 1, false), Cause::Panicked),
             (Mistake::Panic.by(0..20, false), Cause::Panicked),
         ] {
             on!(scope, bus.submit(Misbehave(buffer.write(), plot)))?;

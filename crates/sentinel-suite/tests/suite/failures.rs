@@ -170,6 +170,10 @@ fn a_failure_spreads_to_queues_that_depend_on_it(rig: &Rig) -> Result {
         let first = failure(output.to_vec());
         assert_eq!((first.cause, first.queue), (Cause::Dependency, 1));
         assert_error!(by_ticket.finish(patience()), Error::Failed(_), "on queue 1");
+        // Depending again on what is still failed fails again.
+        by_ticket.acknowledge(patience())?;
+        by_ticket.after(by_buffer.last())?;
+        assert_error!(by_ticket.finish(patience()), Error::Failed(_), "on queue 1");
         // Each queue answers for itself.
         bus.acknowledge(patience())?;
         assert_error!(output.to_vec(), Error::Failed(_), "depends on queue 0");

@@ -16,6 +16,7 @@ cases![
     a_write_waits_for_readers_on_other_queues,
     threads_share_a_buffer_by_chunks,
     a_busy_queue_does_not_starve_the_others,
+    slow_commands_on_another_block_do_not_starve_a_grid,
     queues_are_limited_and_used_again,
     a_queue_keeps_its_bus_open,
 ];
@@ -148,6 +149,29 @@ fn a_busy_queue_does_not_starve_the_others(rig: &Rig) -> Result {
     }
     latecomer.join().unwrap()?;
     counters.check()
+}
+
+fn slow_commands_on_another_block_do_not_starve_a_grid(rig: &Rig) -> Result {
+    let mut bus = rig.open_with(|config| (config.blocks, config.lanes) = (2, 32))?;
+    let (mut slow, mut buffer) = (bus.queue()?, bus.zeroed(Memory::Device, 4)?);
+    let mut latch = Latch::new(&slow)?;
+    latch.hold(&mut slow)?;
+    eventually(|| latch.is_reached());
+    let grid = bus.submit(Step::<sentinel_kernel::width::Grid>::new(buffer.write(), 0))?;
+    // There is always another command waiting, and each outlasts its launch.
+    for _ in 0..500 {
+        let mut next = Latch::new(&slow)?;
+        next.hold(&mut slow)?;
+        thread::sleep(std::time::Duration::from_millis(10));
+        std::mem::replace(&mut latch, next).open();
+        if bus.is_done(grid)? {
+            break;
+        }
+    }
+    let ran = bus.is_done(grid)?;
+    latch.open();
+    assert!(ran);
+    Ok(())
 }
 
 fn queues_are_limited_and_used_again(rig: &Rig) -> Result {

@@ -9,7 +9,7 @@ use cust::sys::{
 use sentinel_kernel::internal::SHARED_OFFSET;
 use sentinel_kernel::wire::BLOCK_BYTES;
 
-use super::driver::{Entered, NO_DEVICE, STUB_LIBRARY, UNSUPPORTED_PTX, call, error_name};
+use super::driver::{Entered, NO_DEVICE, STUB_LIBRARY, UNSUPPORTED_PTX, call, checked, error_name};
 use super::entries;
 use crate::{Backend, DeviceInfo, Error, Result};
 
@@ -148,6 +148,8 @@ impl Kernel {
             (UNSUPPORTED_PTX, Some((major, minor))) => {
                 return Err(Error::DriverTooOld { major, minor });
             }
+            // With no word from the compiler, the trouble is the context's, as after a GPU fault.
+            (code, _) if log[0] == 0 => checked("cuModuleLoadDataEx", code)?,
             (code, _) => {
                 let (name, error, log) = (&info.name, error_name(code), text(&log));
                 return Err(Error::Unsupported(format!(

@@ -63,23 +63,11 @@ pub fn barrier_sync<const ID: u32>(threads: u32) {
     barrier_count::<ID>(threads, false);
 }
 
-pub fn barrier_arrive<const ID: u32>(threads: u32) {
-    pause(Pause::Meet(
-        Meeting::Barrier {
-            id: ID,
-            threads,
-            wait: false,
-        },
-        false,
-    ));
-}
-
 pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
     pause(Pause::Meet(
         Meeting::Barrier {
             id: ID,
             threads,
-            wait: true,
         },
         vote,
     ))

@@ -39,7 +39,6 @@ pub enum Meeting {
     Barrier {
         id: u32,
         threads: u32,
-        wait: bool,
     },
 }
 
@@ -234,12 +233,7 @@ impl Scheduler {
             match meeting {
                 Meeting::Ballot => self.warps[warp].answer = votes,
                 Meeting::Rest => return self.resting.push(warp),
-                Meeting::Barrier { id, threads, wait } => {
-                    self.arrive(id as usize, threads, votes, wait.then_some(warp));
-                    if wait {
-                        return;
-                    }
-                }
+                Meeting::Barrier { id, threads } => return self.arrive(id as usize, threads, votes, warp),
             }
         }
     }
@@ -279,11 +273,11 @@ impl Scheduler {
         met.map(|meeting| (meeting, votes))
     }
 
-    fn arrive(&mut self, id: usize, threads: u32, votes: u32, waiter: Option<usize>) {
+    fn arrive(&mut self, id: usize, threads: u32, votes: u32, warp: usize) {
         let barrier = &mut self.barriers[id];
         barrier.arrived += WARP;
         barrier.votes += votes.count_ones();
-        barrier.waiting.extend(waiter);
+        barrier.waiting.push(warp);
         if barrier.arrived == threads {
             // Lowest first, so that lane 0 reports the last step before any lane starts the next.
             barrier.waiting.sort_unstable();

@@ -205,7 +205,6 @@ macro_rules! scoped {
     };
 }
 
-#[expect(missing_docs, reason = "documented in the CPU half")]
 impl<const SYSTEM: bool> Word<SYSTEM> {
     #[inline(always)]
     pub fn load(&self) -> u64 {

@@ -118,13 +118,6 @@ pub fn barrier_sync<const ID: u32>(threads: u32) {
     unsafe { asm!("barrier.sync {}, {};", const ID, in(reg32) threads) }
 }
 
-/// Counts towards barrier `ID` without waiting for it.
-#[inline(always)]
-pub fn barrier_arrive<const ID: u32>(threads: u32) {
-    // SAFETY: as in `barrier_sync`.
-    unsafe { asm!("barrier.arrive {}, {};", const ID, in(reg32) threads) }
-}
-
 /// Waits as [`barrier_sync`] does, and counts the live threads that voted yes.
 #[inline(always)]
 pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
