@@ -96,10 +96,7 @@ fn buffers(group: &mut Group, bus: &mut Bus<Ops>) {
 }
 
 fn main() {
-    let (backend, mut criterion) = (
-        Backend::detect(),
-        Criterion::default().configure_from_args(),
-    );
+    let (backend, mut criterion) = (Backend::detect(), Criterion::default().configure_from_args());
     let mut bus = Bus::open_with(Config {
         backend,
         // No submit pays for a launch, and the CPU backend keeps up.

@@ -47,10 +47,7 @@ impl Ledger {
         };
         let captured = datagram.captured.len() - Header::BYTES;
         let placement = assembler.accept(&header, captured, now, take_slot).ok()?;
-        let (_, fragments) = self
-            .slots
-            .get_mut(&placement.slot)
-            .expect("a slot that is open");
+        let (_, fragments) = self.slots.get_mut(&placement.slot).expect("a slot that is open");
         assert!(placement.fragment < FRAGMENTS && fragments.insert(placement.fragment));
         self.accepted += 1;
         Some(())
@@ -58,10 +55,8 @@ impl Ledger {
 
     fn collect(&mut self, assembler: &mut Assembler) {
         while let Some(outcome) = assembler.next_outcome() {
-            let (sequence, fragments) = self
-                .slots
-                .remove(&outcome.slot)
-                .expect("one outcome a slot");
+            let (sequence, fragments) =
+                self.slots.remove(&outcome.slot).expect("one outcome a slot");
             assert_eq!(outcome.complete.is_some(), fragments.len() == FRAGMENTS);
             if let Some(id) = outcome.complete {
                 assert_eq!(id.source_sequence, sequence);
@@ -76,31 +71,16 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Event>)| {
     let (window, events) = input;
     let geometry = Geometry::new(FRAGMENTS, 1, 2, Some(2)).unwrap();
     let window = usize::from(window % 8) + 1;
-    let rules = Rules {
-        window,
-        timeout: Duration::from_millis(100),
-        epoch: None,
-    };
+    let rules = Rules { window, timeout: Duration::from_millis(100), epoch: None };
     let mut assembler = Assembler::new(geometry, rules);
     let (mut ledger, mut now) = (Ledger::default(), Duration::ZERO);
 
     for event in events {
         match event {
             Event::Frame(frame) => _ = ledger.offer(&mut assembler, &frame, now),
-            Event::Packet {
-                epoch,
-                batch,
-                slot,
-                damage,
-            } => {
+            Event::Packet { epoch, batch, slot, damage } => {
                 let (epoch, slot) = (u64::from(epoch % 20), u16::from(slot % 5));
-                let header = Header {
-                    epoch,
-                    batch,
-                    slot,
-                    fragments_per_batch: 4,
-                    payload_len: 2,
-                };
+                let header = Header { epoch, batch, slot, fragments_per_batch: 4, payload_len: 2 };
                 let framing = Route::default().headers(MacAddress::default(), Header::BYTES + 2);
                 let mut frame = [&framing[..], &header.to_bytes(), &[0; 2]].concat();
                 if let Some((index, byte)) = damage
@@ -121,8 +101,5 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Event>)| {
     assembler.finish();
     ledger.collect(&mut assembler);
     assert!(ledger.slots.is_empty());
-    assert_eq!(
-        ledger.accepted,
-        ledger.delivered * FRAGMENTS as u64 + assembler.wasted_packets()
-    );
+    assert_eq!(ledger.accepted, ledger.delivered * FRAGMENTS as u64 + assembler.wasted_packets());
 });

@@ -62,11 +62,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     tools::cuda(sh)?;
     let mut files = Vec::new();
     for artifact in build(sh, &workspace, options)? {
-        if let Some(package) = workspace
-            .packages
-            .iter()
-            .find(|p| p.id == artifact.package_id)
-        {
+        if let Some(package) = workspace.packages.iter().find(|p| p.id == artifact.package_id) {
             files.extend(place(sh, &package.name, artifact)?);
         }
     }
@@ -106,12 +102,7 @@ fn build(
 ) -> Result<impl Iterator<Item = Artifact> + use<>> {
     let mut names = options.packages.clone();
     if names.is_empty() {
-        names.extend(
-            workspace
-                .packages
-                .iter()
-                .map(|package| package.name.clone()),
-        );
+        names.extend(workspace.packages.iter().map(|package| package.name.clone()));
         names.retain(|name| name != "xtask" && name != "sentinel-build");
     }
     // A GPU test decides at run time whether it can run, so it is never a unit test.
@@ -122,10 +113,8 @@ fn build(
         .flat_map(|package| &package.targets)
         .filter(|target| target.is("test"))
         .map(|target| format!("--test={}", target.name));
-    let (profile, packages) = (
-        &options.profile,
-        names.iter().map(|name| format!("--package={name}")),
-    );
+    let (profile, packages) =
+        (&options.profile, names.iter().map(|name| format!("--package={name}")));
     cargo::artifacts(cmd!(
         sh,
         "cargo build --profile={profile} {packages...} --bins --examples {tests...}"

@@ -109,10 +109,8 @@ pub fn messages(build: Cmd) -> Result<Vec<Message>> {
 
 /// Runs a cargo build and returns what it made.
 pub fn artifacts(build: Cmd) -> Result<impl Iterator<Item = Artifact> + use<>> {
-    Ok(messages(build)?
-        .into_iter()
-        .filter_map(|message| match message {
-            Message::CompilerArtifact(artifact) => Some(artifact),
-            _ => None,
-        }))
+    Ok(messages(build)?.into_iter().filter_map(|message| match message {
+        Message::CompilerArtifact(artifact) => Some(artifact),
+        _ => None,
+    }))
 }

@@ -45,19 +45,13 @@ fn pipeline(sh: &Shell, sentinel: &Path, backend: &str) -> Result<()> {
     eprintln!("\n$ {producer} &");
     // Its summary is held back, so that the two processes' lines do not mix.
     let mut producer = Command::from(producer).stdout(Stdio::piped()).spawn()?;
-    let received = cmd!(
-        sh,
-        "{sentinel} receive --backend {backend} --connect {address} --validate"
-    )
-    .run();
+    let received =
+        cmd!(sh, "{sentinel} receive --backend {backend} --connect {address} --validate").run();
     if received.is_err() {
         producer.kill()?;
     }
     let produced = producer.wait_with_output()?;
-    println!(
-        "\nThe pipeline:\n{}",
-        String::from_utf8_lossy(&produced.stdout)
-    );
+    println!("\nThe pipeline:\n{}", String::from_utf8_lossy(&produced.stdout));
     received?;
     ensure!(produced.status.success(), "the pipeline failed");
     Ok(())

@@ -46,11 +46,9 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
         Step::Python => python(sh),
         Step::C => c(sh),
         Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets", "--locked"]).run()?),
-        Step::ClippyCpu => Ok(clippy(
-            sh,
-            &["--workspace", "--all-targets", "--no-default-features"],
-        )
-        .run()?),
+        Step::ClippyCpu => {
+            Ok(clippy(sh, &["--workspace", "--all-targets", "--no-default-features"]).run()?)
+        }
         Step::ClippyGpu => clippy_gpu(sh),
         Step::ClippyFuzz => clippy_fuzz(sh),
         Step::Doc => doc(sh),
@@ -67,10 +65,8 @@ fn format(sh: &Shell) -> Result<()> {
 }
 
 fn shell(sh: &Shell) -> Result<()> {
-    let (shellcheck, scripts) = (
-        tools::checker(sh, "shellcheck")?,
-        crate::files(sh, &["*.sh", ".ci/run"])?,
-    );
+    let (shellcheck, scripts) =
+        (tools::checker(sh, "shellcheck")?, crate::files(sh, &["*.sh", ".ci/run"])?);
     Ok(cmd!(sh, "{shellcheck} {scripts...}").run()?)
 }
 
@@ -94,10 +90,7 @@ fn c(sh: &Shell) -> Result<()> {
 }
 
 fn clippy<'a>(sh: &'a Shell, selection: &[impl AsRef<std::ffi::OsStr>]) -> Cmd<'a> {
-    cmd!(
-        sh,
-        "cargo clippy --keep-going {selection...} -- --deny=warnings"
-    )
+    cmd!(sh, "cargo clippy --keep-going {selection...} -- --deny=warnings")
 }
 
 fn clippy_gpu(sh: &Shell) -> Result<()> {
@@ -107,9 +100,7 @@ fn clippy_gpu(sh: &Shell) -> Result<()> {
     let clippy = clippy(sh, &selection);
     eprintln!("$ {clippy}");
     let mut clippy = Command::from(clippy);
-    let cache = workspace
-        .target_directory
-        .join(sentinel_build::CACHE_FOLDER);
+    let cache = workspace.target_directory.join(sentinel_build::CACHE_FOLDER);
     let rust_src = sh.var_os("SENTINEL_RUST_SRC").map(Into::into);
     Compiler::new(Compiler::OLDEST_SM, rust_src)?.configure(&mut clippy, &cache, &[])?;
     ensure!(clippy.status()?.success(), "clippy failed on device code");
@@ -120,9 +111,7 @@ fn clippy_fuzz(sh: &Shell) -> Result<()> {
     // The same versions of dependencies as the workspace.
     sh.copy_file("Cargo.lock", "fuzz")?;
     let clippy = clippy(sh, &["--manifest-path=fuzz/Cargo.toml"]);
-    Ok(clippy
-        .env("CARGO_TARGET_DIR", Workspace::load(sh)?.target_directory)
-        .run()?)
+    Ok(clippy.env("CARGO_TARGET_DIR", Workspace::load(sh)?.target_directory).run()?)
 }
 
 fn doc(sh: &Shell) -> Result<()> {
@@ -135,11 +124,7 @@ fn ptxas(sh: &Shell) -> Result<()> {
     for file in ptx::build(sh)? {
         // The oldest GPU that CUDA 13 assembles for, and the one that the bus is tuned on.
         for gpu in ["sm_75", "sm_90"] {
-            cmd!(
-                sh,
-                "{ptxas} --warning-as-error --gpu-name={gpu} {file} -o /dev/null"
-            )
-            .run()?;
+            cmd!(sh, "{ptxas} --warning-as-error --gpu-name={gpu} {file} -o /dev/null").run()?;
         }
     }
     Ok(())

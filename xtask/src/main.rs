@@ -77,13 +77,8 @@ fn root() -> &'static Path {
 
 /// The files of the working tree that match a pattern, committed or not.
 fn files(sh: &Shell, patterns: &[&str]) -> Result<Vec<String>> {
-    let list = cmd!(
-        sh,
-        "git ls-files -z --cached --others --exclude-standard -- {patterns...}"
-    )
-    .read()?;
-    let present = list
-        .split_terminator('\0')
-        .filter(|file| sh.path_exists(file));
+    let list =
+        cmd!(sh, "git ls-files -z --cached --others --exclude-standard -- {patterns...}").read()?;
+    let present = list.split_terminator('\0').filter(|file| sh.path_exists(file));
     Ok(present.map(str::to_owned).collect())
 }

@@ -48,14 +48,7 @@ impl<'a> Outside<'a> {
             sh.write_file(repository.join(&file), sh.read_binary_file(&file)?)?;
         }
         sh.change_dir(&repository);
-        let author = [
-            "-c",
-            "user.name=xtask",
-            "-c",
-            "user.email=",
-            "-c",
-            "commit.gpgsign=false",
-        ];
+        let author = ["-c", "user.name=xtask", "-c", "user.email=", "-c", "commit.gpgsign=false"];
         cmd!(sh, "git init --quiet").run()?;
         cmd!(sh, "git add .").run()?;
         cmd!(sh, "git {author...} commit --quiet --message=Snapshot").run()?;
@@ -64,11 +57,7 @@ impl<'a> Outside<'a> {
         sh.set_var("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
         sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
         sh.set_var("CARGO_TARGET_DIR", dir.join("target"));
-        Ok(Self {
-            sh,
-            dir,
-            repository,
-        })
+        Ok(Self { sh, dir, repository })
     }
 
     fn git(&self) -> Result<()> {
@@ -80,10 +69,7 @@ impl<'a> Outside<'a> {
     fn vendored(&self) -> Result<()> {
         let sh = self.sh;
         let _in_project = self.starter("vendored", &self.git_source())?;
-        sh.write_file(
-            ".cargo/config.toml",
-            cmd!(sh, "cargo vendor").ignore_stderr().read()?,
-        )?;
+        sh.write_file(".cargo/config.toml", cmd!(sh, "cargo vendor").ignore_stderr().read()?)?;
         let _no_registry = sh.push_env("CARGO_HOME", self.dir.join("empty"));
         let _offline = sh.push_env("CARGO_NET_OFFLINE", "true");
         self.run_with_ptx()
@@ -91,11 +77,8 @@ impl<'a> Outside<'a> {
 
     fn install(&self) -> Result<()> {
         let (sh, url, prefix) = (self.sh, self.url(), self.dir.join("installed"));
-        cmd!(
-            sh,
-            "cargo install --git {url} --root {prefix} --debug --locked sentinel-cli"
-        )
-        .run()?;
+        cmd!(sh, "cargo install --git {url} --root {prefix} --debug --locked sentinel-cli")
+            .run()?;
         Ok(cmd!(sh, "{prefix}/bin/sentinel hello --backend cpu").run()?)
     }
 
@@ -113,9 +96,7 @@ impl<'a> Outside<'a> {
             if let Some(folder) = name.strip_suffix(".crate")
                 && folder.starts_with("sentinel-")
             {
-                cmd!(sh, "tar --extract --file {file} --directory {unpacked}")
-                    .quiet()
-                    .run()?;
+                cmd!(sh, "tar --extract --file {file} --directory {unpacked}").quiet().run()?;
                 let (package, _version) = folder.rsplit_once('-').context("no version")?;
                 patches += &format!("{package}.path = {:?}\n", unpacked.join(folder));
             }
@@ -130,10 +111,7 @@ impl<'a> Outside<'a> {
         let sh = self.sh;
         let run = cmd!(sh, "cargo run");
         check_starter(run.env("SENTINEL_PTX_OUT", sh.current_dir()))?;
-        ensure!(
-            sh.read_file("starter.ptx")?.contains(".entry"),
-            "the PTX has no kernel"
-        );
+        ensure!(sh.read_file("starter.ptx")?.contains(".entry"), "the PTX has no kernel");
         Ok(())
     }
 
@@ -163,9 +141,6 @@ fn check_starter(run: Cmd) -> Result<()> {
     eprintln!("$ {run}");
     let output = run.read()?;
     println!("{output}");
-    ensure!(
-        output.ends_with("[0.0, 0.25, 0.5, 1.0]"),
-        "the starter's result is wrong"
-    );
+    ensure!(output.ends_with("[0.0, 0.25, 0.5, 1.0]"), "the starter's result is wrong");
     Ok(())
 }

@@ -19,10 +19,7 @@ pub fn build(sh: &Shell) -> Result<Vec<PathBuf>> {
 
     let mut files = Vec::new();
     for message in cargo::messages(cmd!(sh, "cargo build --workspace"))? {
-        if let Message::BuildScriptExecuted {
-            package_id,
-            out_dir,
-        } = message
+        if let Message::BuildScriptExecuted { package_id, out_dir } = message
             && let Some(package) = workspace.handler_crates().find(|p| p.id == package_id)
         {
             let ptx = sh.read_file(out_dir.join("sentinel.ptx"))?;

@@ -7,11 +7,7 @@ use clap::ValueEnum;
 
 /// Runs the `chosen` steps, or all if there are none.
 pub fn run_all<S: ValueEnum + Copy>(chosen: &[S], run: impl Fn(S) -> Result<()>) -> Result<()> {
-    let steps = if chosen.is_empty() {
-        S::value_variants()
-    } else {
-        chosen
-    };
+    let steps = if chosen.is_empty() { S::value_variants() } else { chosen };
     let mut failed = Vec::new();
     for &step in steps {
         let value = step.to_possible_value().expect("no step is hidden");

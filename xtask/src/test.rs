@@ -45,10 +45,8 @@ fn loom(sh: &Shell, tally: &mut Tally) -> Result<()> {
     let workspace = Workspace::load(sh)?;
     let packages = cargo::select(workspace.loom_crates());
     let target = workspace.target_directory.join("loom");
-    let test = cmd!(
-        sh,
-        "cargo test {packages...} --no-default-features --lib --target-dir {target} loom"
-    );
+    let test =
+        cmd!(sh, "cargo test {packages...} --no-default-features --lib --target-dir {target} loom");
     let before = tally.passed;
     tally.run(test.env("RUSTFLAGS", "--cfg loom"))?;
     if tally.passed == before {
@@ -84,9 +82,7 @@ impl Tally {
     }
 
     fn count(&mut self, line: &str) {
-        let Some((name, outcome)) = line
-            .strip_prefix("test ")
-            .and_then(|l| l.split_once(" ... "))
+        let Some((name, outcome)) = line.strip_prefix("test ").and_then(|l| l.split_once(" ... "))
         else {
             return;
         };
@@ -96,26 +92,21 @@ impl Tally {
             "FAILED" => self.failed.push(name.to_owned()),
             _ => {
                 let reason = outcome.strip_prefix("ignored");
-                self.skipped
-                    .extend(reason.map(|reason| format!("{name}{reason}")));
+                self.skipped.extend(reason.map(|reason| format!("{name}{reason}")));
             }
         }
     }
 
     fn print(&self, missing: &[String]) {
-        let (gpu, other): (Vec<_>, Vec<_>) = self
-            .skipped
-            .iter()
-            .partition(|name| name.contains("cuda::"));
+        let (gpu, other): (Vec<_>, Vec<_>) =
+            self.skipped.iter().partition(|name| name.contains("cuda::"));
         println!();
         if !gpu.is_empty() {
             println!("Not run: {} GPU tests (cuda::*)", gpu.len());
         }
         other.iter().for_each(|name| println!("Not run: {name}"));
         missing.iter().for_each(|reason| println!("{reason}"));
-        self.failed
-            .iter()
-            .for_each(|name| println!("Failed: {name}"));
+        self.failed.iter().for_each(|name| println!("Failed: {name}"));
         let (passed, failed, skipped) = (self.passed, self.failed.len(), self.skipped.len());
         println!("{passed} passed, {failed} failed, {skipped} skipped");
     }

@@ -44,11 +44,7 @@ fn driver_library(sh: &Shell) -> Result<PathBuf> {
         &format!("/usr/lib/{ARCH}-linux-gnu/libcuda.so.1"),
         "/usr/lib64/libcuda.so.1",
     ];
-    match installed
-        .iter()
-        .map(PathBuf::from)
-        .find(|path| path.exists())
-    {
+    match installed.iter().map(PathBuf::from).find(|path| path.exists()) {
         Some(library) => Ok(library),
         None => {
             Ok(conda(sh, "cuda-stub", &["cuda-driver-dev", CUDA])?.join("lib/stubs/libcuda.so"))
@@ -75,10 +71,7 @@ fn rust_src(sh: &Shell) -> Result<()> {
 /// Makes UCX loadable, unless the user has named a copy.
 pub fn ucx(sh: &Shell) -> Result<()> {
     if sh.var_os("SENTINEL_UCX_LIBRARY").is_none() {
-        sh.set_var(
-            "SENTINEL_UCX_LIBRARY",
-            ucx_libraries(sh)?.join("libucp.so.0"),
-        );
+        sh.set_var("SENTINEL_UCX_LIBRARY", ucx_libraries(sh)?.join("libucp.so.0"));
     }
     Ok(())
 }
@@ -114,10 +107,7 @@ fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     // Written last, so an interrupted installation is done again.
     let record = prefix.join("installed");
     let wanted = packages.join(" ");
-    if sh
-        .read_file(&record)
-        .is_ok_and(|installed| installed == wanted)
-    {
+    if sh.read_file(&record).is_ok_and(|installed| installed == wanted) {
         return Ok(prefix);
     }
     ensure!(
@@ -126,17 +116,8 @@ fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
         packages[0]
     );
     sh.remove_path(&prefix)?;
-    let options = [
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel=conda-forge",
-    ];
-    cmd!(
-        sh,
-        "micromamba create {options...} --prefix {prefix} {packages...}"
-    )
-    .run()?;
+    let options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge"];
+    cmd!(sh, "micromamba create {options...} --prefix {prefix} {packages...}").run()?;
     sh.write_file(record, wanted)?;
     Ok(prefix)
 }

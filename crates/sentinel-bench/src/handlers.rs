@@ -73,9 +73,7 @@ impl Handler for MixGrid<'_> {
     type Scope = Grid;
 
     fn run(self, lanes: &Grid) -> Result<(), Fault> {
-        self.words
-            .share(lanes)
-            .update::<u32, 0>([], |word, []| mix(word, self.value));
+        self.words.share(lanes).update::<u32, 0>([], |word, []| mix(word, self.value));
         Ok(())
     }
 }

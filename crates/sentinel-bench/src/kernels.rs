@@ -43,7 +43,6 @@ unsafe extern "ptx-kernel" fn saxpy(a: f32, x: *const Four, y: *mut Four) {
     unsafe {
         let i = _block_idx_x() as usize * _block_dim_x() as usize + _thread_idx_x() as usize;
         let (Four(x), Four(old)) = (x.add(i).read(), y.add(i).read());
-        y.add(i)
-            .write(Four(core::array::from_fn(|k| old[k] + a * x[k])));
+        y.add(i).write(Four(core::array::from_fn(|k| old[k] + a * x[k])));
     }
 }

@@ -19,18 +19,11 @@ impl Application {
     /// Cargo does not tell build scripts the workspace. It is the nearest one that locks this
     /// package, seen from the target folder, from where cargo was started, or from the package.
     pub(crate) fn find() -> Option<Self> {
-        let starts = [
-            Some(script::out_dir()),
-            script::cargo_dir(),
-            Some(script::package_dir()),
-        ];
+        let starts = [Some(script::out_dir()), script::cargo_dir(), Some(script::package_dir())];
         let mut dirs = starts.iter().flatten().flat_map(|start| start.ancestors());
         dirs.find_map(|dir| {
             let lockfile = read(&dir.join("Cargo.lock")).ok()?;
-            locks_package(&lockfile).then(|| Self {
-                dir: dir.to_owned(),
-                lockfile,
-            })
+            locks_package(&lockfile).then(|| Self { dir: dir.to_owned(), lockfile })
         })
     }
 
@@ -60,10 +53,7 @@ impl Application {
 
     /// Whether this is a packaged copy of one of the workspace's own crates.
     fn is_packaging(&self) -> bool {
-        let entry = self
-            .lockfile
-            .split("[[package]]")
-            .find(|entry| locks_package(entry));
+        let entry = self.lockfile.split("[[package]]").find(|entry| locks_package(entry));
         let is_local = entry.is_some_and(|entry| !entry.contains("source = "));
         is_local && script::package_dir().join("Cargo.toml.orig").exists()
     }

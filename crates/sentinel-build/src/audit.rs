@@ -33,9 +33,7 @@ fn imported_symbol(statement: &str) -> Option<&str> {
 }
 
 fn unordered_atomic(statement: &str) -> Option<&str> {
-    let instruction = statement
-        .split_whitespace()
-        .find(|word| !word.starts_with('@'))?;
+    let instruction = statement.split_whitespace().find(|word| !word.starts_with('@'))?;
     let mut parts = instruction.split('.');
     let atomic = matches!(parts.next(), Some("atom" | "red"));
     (atomic && !parts.any(|part| ORDERINGS.contains(&part))).then_some(instruction)
@@ -61,10 +59,7 @@ mod tests {
     #[test]
     fn names_unresolved_symbols() {
         for (ptx, name) in [
-            (
-                ".extern .func  (.param .align 16 .b8 func_retval0[16]) __udivti3\n(",
-                "__udivti3",
-            ),
+            (".extern .func  (.param .align 16 .b8 func_retval0[16]) __udivti3\n(", "__udivti3"),
             (".extern .func abort()", "abort"),
             (".extern .global .align 4 .b8 errno[4];", "errno"),
         ] {
@@ -78,16 +73,10 @@ mod tests {
     #[test]
     fn names_unordered_atomics() {
         for (ptx, name) in [
-            (
-                "\tatom.global.add.u32 \t%r1, [%rd1], 1;",
-                "atom.global.add.u32",
-            ),
+            ("\tatom.global.add.u32 \t%r1, [%rd1], 1;", "atom.global.add.u32"),
             ("@!%p1 red.sys.add.u64 [%rd1], 1;", "red.sys.add.u64"),
         ] {
-            assert!(
-                matches!(check(ptx), Err(Error::UnorderedAtomic(op)) if op == name),
-                "{ptx}"
-            );
+            assert!(matches!(check(ptx), Err(Error::UnorderedAtomic(op)) if op == name), "{ptx}");
         }
     }
 }

@@ -39,8 +39,7 @@ struct Flow<'a> {
 /// The words of a line, without its comment.
 fn words(line: &str) -> impl Iterator<Item = &str> {
     let code = line.split("//").next().unwrap_or_default();
-    code.split([' ', '\t', ',', ';'])
-        .filter(|word| !word.is_empty())
+    code.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty())
 }
 
 impl<'a> Flow<'a> {
@@ -72,9 +71,8 @@ impl<'a> Flow<'a> {
                     && !word.contains(".shared")
                 {
                     loads.insert(index);
-                } else if let Some(jumps) = word
-                    .strip_suffix(':')
-                    .and_then(|label| self.mentions.get(label))
+                } else if let Some(jumps) =
+                    word.strip_suffix(':').and_then(|label| self.mentions.get(label))
                 {
                     paths.extend(jumps);
                 }
@@ -106,9 +104,7 @@ mod tests {
         assert!(!keeps_clock(
             "@%p1 bra $L__cold;\nld.b32 %r1, [%rd2]; // note: fine\nst.b32 [%rd2], %r1;"
         ));
-        assert!(!keeps_clock(
-            "@%p1 bra $L__on;\ncall.uni panic, ();\nexit;\n$L__on:"
-        ));
+        assert!(!keeps_clock("@%p1 bra $L__on;\ncall.uni panic, ();\nexit;\n$L__on:"));
         assert!(keeps_clock("$L__loop:\n@%p1 bra $L__loop;"));
         assert!(keeps_clock("call.uni slow, ();"));
         assert!(keeps_clock(&"ld.b32 %r1, [%rd2];\n".repeat(MOST_LOADS + 1)));

@@ -20,17 +20,8 @@ pub const CACHE_FOLDER: &str = "sentinel-gpu";
 
 /// Each compute capability with the PTX version it is compiled to. The ring's 16-byte atomic loads
 /// need 8.4, and later GPUs need the version that introduced them.
-pub(crate) const PTX_VERSIONS: [(u32, u32); 9] = [
-    (70, 84),
-    (72, 84),
-    (75, 84),
-    (80, 84),
-    (86, 84),
-    (87, 84),
-    (89, 84),
-    (90, 84),
-    (100, 86),
-];
+pub(crate) const PTX_VERSIONS: [(u32, u32); 9] =
+    [(70, 84), (72, 84), (75, 84), (80, 84), (86, 84), (87, 84), (89, 84), (90, 84), (100, 86)];
 
 /// Only LLVM's output is used and nothing is linked, so none of this crate's routines could be
 /// reached. rustc just needs it to exist.
@@ -106,10 +97,7 @@ impl Compiler {
             return Ok(sysroot);
         }
         write(&builtins, COMPILER_BUILTINS)?;
-        for (name, source) in [
-            ("core", self.core_source()?),
-            ("compiler_builtins", builtins),
-        ] {
+        for (name, source) in [("core", self.core_source()?), ("compiler_builtins", builtins)] {
             run(rustc()
                 .env("RUSTC_BOOTSTRAP", "1")
                 .arg(source)
@@ -132,11 +120,7 @@ impl Compiler {
                 .join("lib/rustlib/src/rust/library"),
         };
         let source = library.join("core/src/lib.rs");
-        if source.exists() {
-            Ok(source)
-        } else {
-            Err(Error::NoRustSrc(library))
-        }
+        if source.exists() { Ok(source) } else { Err(Error::NoRustSrc(library)) }
     }
 }
 

@@ -98,8 +98,6 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     if output.status.success() {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     } else {
-        Err(Error::Tool(
-            String::from_utf8_lossy(&output.stderr).into_owned(),
-        ))
+        Err(Error::Tool(String::from_utf8_lossy(&output.stderr).into_owned()))
     }
 }

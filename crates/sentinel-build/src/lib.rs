@@ -57,9 +57,7 @@ impl Default for Builder {
 impl Builder {
     /// The options of [`build`].
     pub fn new() -> Self {
-        Self {
-            sm: Compiler::OLDEST_SM,
-        }
+        Self { sm: Compiler::OLDEST_SM }
     }
 
     /// Sets the oldest compute capability that the PTX runs on, as in `sm_90`. The default is 70.

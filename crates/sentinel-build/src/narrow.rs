@@ -6,21 +6,13 @@
 
 /// `ptx`, with each store's register no wider than the store, or than 16 bits.
 pub(crate) fn truncate_before_stores(ptx: &str) -> String {
-    ptx.lines()
-        .map(|line| rewrite(line).unwrap_or_else(|| line.to_owned()) + "\n")
-        .collect()
+    ptx.lines().map(|line| rewrite(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
 }
 
 fn rewrite(line: &str) -> Option<String> {
     let (store, register) = line.trim().strip_suffix(';')?.rsplit_once(", ")?;
     let instruction = store.split_whitespace().next()?.strip_prefix("st.")?;
-    let stored = instruction
-        .rsplit('.')
-        .next()?
-        .get(1..)?
-        .parse::<u32>()
-        .ok()?
-        .max(16);
+    let stored = instruction.rsplit('.').next()?.get(1..)?.parse::<u32>().ok()?.max(16);
     let held = match register.trim_end_matches(|c: char| c.is_ascii_digit()) {
         "%r" => 32,
         "%rd" => 64,
@@ -41,11 +33,7 @@ mod tests {
             rewrite("\tst.b8 \t[%rd1+4], %r22;").unwrap(),
             "\t{ .reg .b16 low; cvt.u16.u32 low, %r22; st.b8 \t[%rd1+4], low; }"
         );
-        assert!(
-            rewrite("st.local.b32 [%rd1], %rd2;")
-                .unwrap()
-                .contains("cvt.u32.u64")
-        );
+        assert!(rewrite("st.local.b32 [%rd1], %rd2;").unwrap().contains("cvt.u32.u64"));
         for whole in [
             "st.b32 [%rd1], %r2;",
             "st.b8 [%rd1], %rs2;",

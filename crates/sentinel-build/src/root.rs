@@ -44,13 +44,7 @@ impl Root {
         write(&dir.join("Cargo.toml"), &manifest.to_string())?;
         write(&dir.join("src/lib.rs"), SOURCE)?;
 
-        let mut root = Self {
-            name,
-            dir,
-            working_dir,
-            offline: true,
-            packages: Vec::new(),
-        };
+        let mut root = Self { name, dir, working_dir, offline: true, packages: Vec::new() };
         // The host build has fetched everything, unless some dependency is for the GPU alone.
         root.packages = root.resolve().or_else(|_| {
             root.offline = false;

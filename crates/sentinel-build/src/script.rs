@@ -93,10 +93,7 @@ pub(crate) fn fail(error: &Error) {
 /// understand. A generic constant is evaluated only for code generation, after all checks.
 pub(crate) fn fail_after_host(report: &str) -> String {
     let first = report.lines().find(|line| line.starts_with("error"));
-    println!(
-        "cargo::warning=the GPU build failed: {}",
-        first.unwrap_or_default()
-    );
+    println!("cargo::warning=the GPU build failed: {}", first.unwrap_or_default());
     // A missing file counts as changed, so the failure is never cached.
     watch(out_dir().join("retry"));
     let message = format!("this crate compiles for the host but not for the GPU:\n\n{report}");

@@ -55,8 +55,7 @@ pub(crate) fn describe(sm: u32, packages: &[Package], sources: &[PathBuf]) -> Re
     facts.extend(script::cfg_flags().iter().map(|cfg| format!("flag {cfg}")));
     for Package { id, features, dir } in packages {
         facts.insert(format!("package {id} [{features}]"));
-        dir.iter()
-            .for_each(|dir| script::watch(dir.join("Cargo.toml")));
+        dir.iter().for_each(|dir| script::watch(dir.join("Cargo.toml")));
     }
     sources.iter().for_each(script::watch);
     // A build script may watch a whole folder.
@@ -66,37 +65,25 @@ pub(crate) fn describe(sm: u32, packages: &[Package], sources: &[PathBuf]) -> Re
             facts.insert(format!("file {}: {} {digest}", package.id, path.display()));
         }
     }
-    Ok(facts
-        .iter()
-        .map(|fact| format!("{PREFIX}{fact}\n"))
-        .collect())
+    Ok(facts.iter().map(|fact| format!("{PREFIX}{fact}\n")).collect())
 }
 
 /// Compares the stamp of `ptx` with the one that a build here would give.
 pub(crate) fn first_difference(ptx: &str, sm: u32, packages: &[Package]) -> Result<Option<String>> {
     let theirs = facts(ptx);
-    let sources: Vec<_> = theirs
-        .iter()
-        .filter_map(|fact| locate(packages, fact))
-        .collect();
+    let sources: Vec<_> = theirs.iter().filter_map(|fact| locate(packages, fact)).collect();
     if sources.is_empty() {
         return Ok(Some("it names none of this crate's files".to_owned()));
     }
     let stamp = describe(sm, packages, &sources)?;
     let ours = facts(&stamp);
-    let missing = ours
-        .difference(&theirs)
-        .map(|fact| format!("this build has `{fact}`"));
-    let extra = theirs
-        .difference(&ours)
-        .map(|fact| format!("this build lacks `{fact}`"));
+    let missing = ours.difference(&theirs).map(|fact| format!("this build has `{fact}`"));
+    let extra = theirs.difference(&ours).map(|fact| format!("this build lacks `{fact}`"));
     Ok(missing.chain(extra).next())
 }
 
 fn facts(ptx: &str) -> BTreeSet<&str> {
-    ptx.lines()
-        .map_while(|line| line.strip_prefix(PREFIX))
-        .collect()
+    ptx.lines().map_while(|line| line.strip_prefix(PREFIX)).collect()
 }
 
 /// The innermost package that holds `source`, and the path inside it.
@@ -123,16 +110,8 @@ mod tests {
     fn packages_are_identified_without_local_paths() {
         for (line, id, dir) in [
             ("libm v0.2.1\tarch", "libm v0.2.1", None),
-            (
-                "m v1.0.0 (proc-macro) (/a (b)/m)\t",
-                "m v1.0.0",
-                Some("/a (b)/m"),
-            ),
-            (
-                "k v1.0.0 (file:///repo#0a1b2c3d)\t",
-                "k v1.0.0#0a1b2c3d",
-                None,
-            ),
+            ("m v1.0.0 (proc-macro) (/a (b)/m)\t", "m v1.0.0", Some("/a (b)/m")),
+            ("k v1.0.0 (file:///repo#0a1b2c3d)\t", "k v1.0.0#0a1b2c3d", None),
         ] {
             let package = Package::parse(line).unwrap();
             assert_eq!((&*package.id, package.dir), (id, dir.map(PathBuf::from)));

@@ -42,8 +42,6 @@ fn the_manuals_example_compiles() {
     let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
     fs::write(&source, example.split_once("```").unwrap().0).unwrap();
     let mut compiler = Command::new("cc");
-    compiler
-        .current_dir(folder)
-        .args(["-Iinclude", "-Wall", "-Werror", "-fsyntax-only"]);
+    compiler.current_dir(folder).args(["-Iinclude", "-Wall", "-Werror", "-fsyntax-only"]);
     assert!(compiler.arg(source.path()).status().unwrap().success());
 }

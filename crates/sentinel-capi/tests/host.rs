@@ -34,9 +34,7 @@ const SYSTEM_LIBRARIES: &[&str] = &[
 /// A library that is beside this program, as cargo leaves it, or in a bundle's `lib`.
 fn library(name: &str) -> Option<PathBuf> {
     let folder = env::current_exe().ok()?.parent()?.to_owned();
-    [folder.join(name), folder.join("../lib").join(name)]
-        .into_iter()
-        .find(|path| path.exists())
+    [folder.join(name), folder.join("../lib").join(name)].into_iter().find(|path| path.exists())
 }
 
 fn succeeds(command: &mut Command) -> Result<(), Failed> {
@@ -52,21 +50,13 @@ fn succeeds(command: &mut Command) -> Result<(), Failed> {
 fn run(compiler: &[&str], library: &Path, backend: Backend, scenario: &str) -> Result<(), Failed> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("host.c"), include_str!("host.c"))?;
-    fs::write(
-        folder.path().join("sentinel_comm.h"),
-        include_str!("../include/sentinel_comm.h"),
-    )?;
-    let is_static = library
-        .extension()
-        .is_some_and(|extension| extension == "a");
+    fs::write(folder.path().join("sentinel_comm.h"), include_str!("../include/sentinel_comm.h"))?;
+    let is_static = library.extension().is_some_and(|extension| extension == "a");
     succeeds(
         Command::new(compiler[0])
             .current_dir(&folder)
             // The linker looks for the driver where the loader found it.
-            .env(
-                "LIBRARY_PATH",
-                env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
-            )
+            .env("LIBRARY_PATH", env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
             .args(&compiler[1..])
             .args([
                 "-Wall",
@@ -95,9 +85,8 @@ fn run(compiler: &[&str], library: &Path, backend: Backend, scenario: &str) -> R
 fn main() {
     const C: &[&str] = &["cc", "-std=c11"];
     const CPP: &[&str] = &["c++", "-x", "c++", "-std=c++17"];
-    let shared: Arc<Path> = library("libsentinel_comm.so")
-        .expect("the library has been built")
-        .into();
+    let shared: Arc<Path> =
+        library("libsentinel_comm.so").expect("the library has been built").into();
     let archive: Option<Arc<Path>> = library("libsentinel_comm.a").map(Into::into);
 
     let mut trials = Vec::new();
@@ -105,14 +94,7 @@ fn main() {
         let has_device = backend.describe(0).is_ok();
         let mut add = |name: &str, compiler, library: Option<Arc<Path>>, scenario| {
             let can_run = has_device && library.is_some();
-            let test = move || {
-                run(
-                    compiler,
-                    &library.ok_or("no such library")?,
-                    backend,
-                    scenario,
-                )
-            };
+            let test = move || run(compiler, &library.ok_or("no such library")?, backend, scenario);
             trials.push(
                 Trial::test(format!("{backend}::capi::{name}"), test).with_ignored_flag(!can_run),
             );

@@ -41,11 +41,8 @@ mod library {
 fn c_reaches_the_handlers_that_are_listed() {
     set_backend(Backend::Cpu);
     let (mut x, mut y, mut told) = ([0f32; 5], [1f32; 5], [0u64; 2]);
-    let (x_at, y_at, told_at) = (
-        x.as_mut_ptr() as u64,
-        y.as_mut_ptr() as u64,
-        told.as_mut_ptr() as u64,
-    );
+    let (x_at, y_at, told_at) =
+        (x.as_mut_ptr() as u64, y.as_mut_ptr() as u64, told.as_mut_ptr() as u64);
     let (bits, mut stats) = (|value: f32| u64::from(value.to_bits()), ScStats::default());
     let commands = [
         (0x21, [x_at, 5, bits(1.5), 0]),
@@ -59,10 +56,7 @@ fn c_reaches_the_handlers_that_are_listed() {
     // SAFETY: one thread, and the arrays are left alone until the bus has shut down.
     let error = unsafe {
         assert_eq!(sc_init(0, 0, -1), SC_OK);
-        assert_eq!(
-            sc_launch(ptr::without_provenance_mut(0x1234_5678_9abc)),
-            SC_OK
-        );
+        assert_eq!(sc_launch(ptr::without_provenance_mut(0x1234_5678_9abc)), SC_OK);
         for (opcode, [a0, a1, a2, a3]) in commands {
             assert!(sc_submit(opcode, SC_FLAG_FENCE_SIGNAL, a0, a1, a2, a3, 7) >= 0);
         }
@@ -71,10 +65,7 @@ fn c_reaches_the_handlers_that_are_listed() {
         assert_eq!(sc_shutdown(), SC_OK);
         CStr::from_ptr(sc_error()).to_string_lossy()
     };
-    assert_eq!(
-        (y, told),
-        ([4.0, 4.0, 4.0, 4.0, 1.0], [0, 0x1234_5678_9abc])
-    );
+    assert_eq!((y, told), ([4.0, 4.0, 4.0, 4.0, 1.0], [0, 0x1234_5678_9abc]));
     assert_eq!((stats.commands_processed, stats.commands_errors), (5, 2));
     assert!(error.contains("Tell panicked at"), "{error}");
 }

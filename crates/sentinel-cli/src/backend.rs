@@ -31,10 +31,7 @@ impl BackendArgs {
     /// The same choice, except that `auto` means the GPU.
     pub fn without_fallback(self) -> Self {
         match self.backend {
-            Choice::Auto => Self {
-                backend: Choice::Cuda,
-                ..self
-            },
+            Choice::Auto => Self { backend: Choice::Cuda, ..self },
             _ => self,
         }
     }
@@ -53,11 +50,7 @@ impl BackendArgs {
         };
         let info = backend.describe(self.device)?;
         eprintln!("running on {}{reason}", info.name);
-        let config = Config {
-            backend,
-            device: self.device,
-            ..Config::default()
-        };
+        let config = Config { backend, device: self.device, ..Config::default() };
         Ok((config, info))
     }
 }

@@ -41,9 +41,7 @@ fn describe(device: &DeviceInfo) {
     if let Some((major, minor)) = device.driver {
         println!("ok    the driver supports CUDA {major}.{minor}");
     }
-    let target = device
-        .compute_capability
-        .map_or(String::new(), |sm| format!("sm_{sm}, "));
+    let target = device.compute_capability.map_or(String::new(), |sm| format!("sm_{sm}, "));
     println!(
         "ok    {}: {target}up to {} blocks with {} KiB of scratch memory each",
         device.name,

@@ -33,16 +33,9 @@ pub fn check_vector_add(bus: &mut Bus<Ops>) -> Result<()> {
     let b: Vec<_> = a.iter().map(|a| a.sqrt()).collect();
     let (on_device_a, on_device_b) = (bus.upload(&a)?, bus.upload(&b)?);
     let mut sum = bus.zeroed(Memory::Device, LEN)?;
-    bus.submit(VectorAdd {
-        a: on_device_a.read(),
-        b: on_device_b.read(),
-        sum: sum.write(),
-    })?;
+    bus.submit(VectorAdd { a: on_device_a.read(), b: on_device_b.read(), sum: sum.write() })?;
     let expected = a.iter().zip(&b).map(|(a, b)| a + b);
-    ensure!(
-        sum.to_vec()?.into_iter().eq(expected),
-        "the vector add gave wrong sums"
-    );
+    ensure!(sum.to_vec()?.into_iter().eq(expected), "the vector add gave wrong sums");
     Ok(())
 }
 

@@ -52,9 +52,7 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let mut cli = Cli::command();
     cli.build();
-    if let Ok(matches) = Cli::command()
-        .ignore_errors(true)
-        .try_get_matches_from(&words)
+    if let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches_from(&words)
         && let Some((name, given)) = matches.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
         && let Some(command) = cli.find_subcommand(name)
@@ -88,19 +86,12 @@ fn read_flags(path: &Path, command: &Command) -> Result<Vec<OsString>> {
             ),
         };
         // Checked alone, so that the message can name the file.
-        match command
-            .clone()
-            .try_get_matches_from([command.get_name(), &flag])
-        {
+        match command.clone().try_get_matches_from([command.get_name(), &flag]) {
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
                 let message = error.to_string();
                 bail!(
                     "{}",
-                    message
-                        .split("\n\n")
-                        .next()
-                        .unwrap_or_default()
-                        .trim_start_matches("error: ")
+                    message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")
                 );
             }
             _ => flags.push(flag.into()),
@@ -114,13 +105,9 @@ fn as_text(value: &Value) -> Option<String> {
         Value::String(text) => Some(text.clone()),
         Value::Integer(number) => Some(number.to_string()),
         Value::Float(number) => Some(number.to_string()),
-        Value::Array(items) => Some(
-            items
-                .iter()
-                .map(as_text)
-                .collect::<Option<Vec<_>>>()?
-                .join(","),
-        ),
+        Value::Array(items) => {
+            Some(items.iter().map(as_text).collect::<Option<Vec<_>>>()?.join(","))
+        }
         _ => None,
     }
 }

@@ -63,12 +63,7 @@ struct DestinationArgs {
     #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", overrides_with_all = ["interface", "pcap"])]
     udp: Option<SocketAddr>,
     /// Send raw Ethernet on this interface; needs CAP_NET_RAW and --to-mac
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "to_mac",
-        overrides_with = "pcap"
-    )]
+    #[arg(long, value_name = "NAME", requires = "to_mac", overrides_with = "pcap")]
     interface: Option<String>,
     /// Write a capture file
     #[arg(long, value_name = "FILE")]
@@ -131,11 +126,7 @@ impl DestinationArgs {
         };
         Ok(match (self.interface, self.pcap) {
             (Some(interface), _) => Destination::Ethernet { interface, route },
-            (_, Some(path)) => Destination::Pcap {
-                path,
-                overwrite: self.overwrite,
-                route,
-            },
+            (_, Some(path)) => Destination::Pcap { path, overwrite: self.overwrite, route },
             _ if route != loopback => {
                 bail!(
                     "--to, --from, --to-mac and --vlan need --interface or --pcap; for UDP, use --udp ADDRESS"
@@ -153,19 +144,11 @@ pub fn run(args: Args) -> Result<()> {
     let file = args.input.as_deref().map(NpyReader::open).transpose()?;
     let geometry = GeometryArgs {
         width: args.geometry.width.or(file.as_ref().map(NpyReader::width)),
-        height: args
-            .geometry
-            .height
-            .or(file.as_ref().map(NpyReader::height)),
+        height: args.geometry.height.or(file.as_ref().map(NpyReader::height)),
         ..args.geometry
     }
     .geometry()?;
-    let FaultArgs {
-        loss,
-        reorder,
-        duplicate,
-        seed,
-    } = args.faults;
+    let FaultArgs { loss, reorder, duplicate, seed } = args.faults;
     let defaults = Source::new(geometry);
     let source = Source {
         geometry,
@@ -176,23 +159,11 @@ pub fn run(args: Args) -> Result<()> {
         gbit_s: args.rate,
         threads: args.threads,
         cores: args.cores,
-        faults: Faults {
-            loss,
-            reorder,
-            duplicate,
-            seed,
-        },
+        faults: Faults { loss, reorder, duplicate, seed },
     };
     let sent = source.run(&args.destination.destination()?, stop_flag())?;
 
-    print(
-        &Summary {
-            sent,
-            epoch: source.epoch,
-            geometry,
-        },
-        args.json,
-    )
+    print(&Summary { sent, epoch: source.epoch, geometry }, args.json)
 }
 
 #[derive(Serialize)]
@@ -206,24 +177,14 @@ struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Sent {
-            images,
-            packets,
-            lost,
-            duplicated,
-            bytes,
-            seconds,
-        } = self.sent;
+        let Sent { images, packets, lost, duplicated, bytes, seconds } = self.sent;
         let gbit_s = bytes as f64 * 8e-9 / seconds;
         writeln!(
             f,
             "sent {images} images in {packets} packets: {seconds:.2} s, {gbit_s:.2} Gbit/s"
         )?;
         if lost + duplicated > 0 {
-            writeln!(
-                f,
-                "on purpose: {lost} packets left out, {duplicated} sent twice"
-            )?;
+            writeln!(f, "on purpose: {lost} packets left out, {duplicated} sent twice")?;
         }
         write!(f, "epoch {}; {}", self.epoch, self.geometry)
     }

@@ -61,25 +61,14 @@ fn a_missing_device_is_named(backend: Backend) {
 fn bench_gives_one_flat_object(backend: Backend) {
     let output = output_of(&format!("bench --backend {backend} --only capi --json"));
     let mut rows: Map<String, Value> = serde_json::from_str(&output).unwrap();
-    assert_eq!(
-        rows.remove("device").unwrap(),
-        backend.describe(0).unwrap().name
-    );
-    assert!(
-        rows.keys()
-            .eq(["capi.enqueue.ns", "capi.round_trip.p50_us"])
-    );
+    assert_eq!(rows.remove("device").unwrap(), backend.describe(0).unwrap().name);
+    assert!(rows.keys().eq(["capi.enqueue.ns", "capi.round_trip.p50_us"]));
     assert!(rows.values().all(|figure| figure.as_f64().unwrap() > 0.0));
 }
 
 fn bench_prints_a_table(backend: Backend) {
     let output = output_of(&format!("bench --backend {backend} --only bus,capi"));
-    for part in [
-        "bus.enqueue.ns",
-        "capi.enqueue.ns",
-        "launches",
-        "Round trip, no-op",
-    ] {
+    for part in ["bus.enqueue.ns", "capi.enqueue.ns", "launches", "Round trip, no-op"] {
         assert_has(&output, part);
     }
 }
@@ -87,10 +76,7 @@ fn bench_prints_a_table(backend: Backend) {
 fn auto_says_why_it_took_the_cpu() {
     let outcome = sentinel("hello");
     assert!(outcome.succeeded);
-    assert_has(
-        &outcome.messages,
-        "running on the CPU backend, for want of a GPU",
-    );
+    assert_has(&outcome.messages, "running on the CPU backend, for want of a GPU");
 }
 
 fn doctor_fails_without_a_gpu() {

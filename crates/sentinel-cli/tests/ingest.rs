@@ -39,10 +39,9 @@ fn main() {
         tests![is_privileged; a_stream_crosses_veth, a_full_disk_leaves_whole_images],
     ];
     let mut trials = Vec::new();
-    for (backend, name, memory) in [
-        (Backend::Cpu, "cpu", "pinned"),
-        (Backend::Cuda, "cuda", "device"),
-    ] {
+    for (backend, name, memory) in
+        [(Backend::Cpu, "cpu", "pinned"), (Backend::Cuda, "cuda", "device")]
+    {
         for &(test_name, test, can_run) in tests.iter().flatten() {
             let run = move || {
                 let setup = Setup {
@@ -64,15 +63,8 @@ fn main() {
 
 /// Runs `sentinel source`, and returns its summary.
 fn source(setup: &Setup, flags: &str) -> Value {
-    let output = setup
-        .command(&format!("source --json {flags}"))
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let output = setup.command(&format!("source --json {flags}")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
@@ -80,10 +72,7 @@ fn source(setup: &Setup, flags: &str) -> Value {
 fn assert_refused(setup: &Setup, arguments: &str, text: &str) {
     let output = setup.command(arguments).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        !output.status.success() && message.contains(text),
-        "{arguments}: {message}"
-    );
+    assert!(!output.status.success() && message.contains(text), "{arguments}: {message}");
 }
 
 /// The images of an output file, with their sequence numbers.
@@ -94,8 +83,7 @@ fn load(path: &str) -> Vec<(u64, Vec<u16>)> {
     assert_eq!(sequences.len() as u64, file.count());
     let image = |index| {
         let mut pixels = vec![0; file.width() * file.height()];
-        file.read(index, 0, bytemuck::cast_slice_mut(&mut pixels))
-            .unwrap();
+        file.read(index, 0, bytemuck::cast_slice_mut(&mut pixels)).unwrap();
         pixels
     };
     sequences.into_iter().zip((0..).map(image)).collect()
@@ -105,12 +93,7 @@ fn load(path: &str) -> Vec<(u64, Vec<u16>)> {
 fn count_pattern(path: &str) -> usize {
     let images = load(path);
     for (sequence, pixels) in &images {
-        assert!(
-            pixels
-                .iter()
-                .enumerate()
-                .all(|(i, &pixel)| pixel == pattern::pixel(*sequence, i))
-        );
+        assert!(pixels.iter().enumerate().all(|(i, &pixel)| pixel == pattern::pixel(*sequence, i)));
     }
     images.len()
 }
@@ -122,23 +105,13 @@ fn an_array_comes_back_transformed(setup: &Setup, folder: &str) {
     (0..19).for_each(|n| array.append(0, bytemuck::cast_slice(&image(n))).unwrap());
     array.finish().unwrap();
 
-    source(
-        setup,
-        &format!("--input {folder}/in.npy --fragment-bytes 400 --pcap {folder}/a.pcap"),
-    );
+    source(setup, &format!("--input {folder}/in.npy --fragment-bytes 400 --pcap {folder}/a.pcap"));
     let flags = format!("--pcap {folder}/a.pcap --width 35 --height 21 --fragment-bytes 400");
     setup
-        .start(
-            "pipeline",
-            &format!("{flags} --scale -2 --offset 60000 --output {folder}/out.npy"),
-        )
+        .start("pipeline", &format!("{flags} --scale -2 --offset 60000 --output {folder}/out.npy"))
         .succeeds();
-    let expected = (0..19).map(|n| {
-        (
-            n.into(),
-            image(n).iter().map(|pixel| 60000 - 2 * pixel).collect(),
-        )
-    });
+    let expected =
+        (0..19).map(|n| (n.into(), image(n).iter().map(|pixel| 60000 - 2 * pixel).collect()));
     assert_eq!(load(&format!("{folder}/out.npy")), Vec::from_iter(expected));
 
     setup
@@ -157,12 +130,8 @@ fn counted_loss_is_no_failure(setup: &Setup, folder: &str) {
     let flags = format!("{capture} --stage assemble --validate --output {folder}/out.npy");
     let summary = setup.start("pipeline", &flags).succeeds();
 
-    let lost: u64 = summary["lost"]
-        .as_object()
-        .unwrap()
-        .values()
-        .map(|count| count.as_u64().unwrap())
-        .sum();
+    let lost: u64 =
+        summary["lost"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
     let delivered = count_pattern(&format!("{folder}/out.npy")) as u64;
     assert!(lost > 0 && sent["images"] == delivered + lost, "{summary}");
     assert!(summary["delivered"] == delivered && summary["validation"]["checked"] == delivered);
@@ -178,20 +147,12 @@ fn counted_loss_is_no_failure(setup: &Setup, folder: &str) {
 
 fn ctrl_c_leaves_a_valid_file(setup: &Setup, folder: &str) {
     let path = format!("{folder}/out.npy");
-    let mut pipeline = setup.start(
-        "pipeline",
-        &format!("--udp 127.0.0.1:0 {SMALL} --output {path}"),
-    );
-    let address = pipeline
-        .expect("receiving on ")
-        .replace("receiving on ", "");
+    let mut pipeline =
+        setup.start("pipeline", &format!("--udp 127.0.0.1:0 {SMALL} --output {path}"));
+    let address = pipeline.expect("receiving on ").replace("receiving on ", "");
     thread::scope(|scope| {
-        scope.spawn(|| {
-            source(
-                setup,
-                &format!("--udp {address} {SMALL} --rate 0.004 --batches 16"),
-            )
-        });
+        scope
+            .spawn(|| source(setup, &format!("--udp {address} {SMALL} --rate 0.004 --batches 16")));
         for _ in (0..6000).take_while(|_| fs::metadata(&path).unwrap().len() < 20_000) {
             thread::sleep(Duration::from_millis(10));
         }
@@ -207,27 +168,19 @@ fn ctrl_c_leaves_a_valid_file(setup: &Setup, folder: &str) {
 fn existing_files_are_spared(setup: &Setup, folder: &str) {
     let capture = format!("--pcap {folder}/a.pcap {SMALL}");
     source(setup, &format!("{capture} --batches 1"));
-    assert_refused(
-        setup,
-        &format!("source {capture} --batches 2"),
-        "a.pcap exists",
-    );
+    assert_refused(setup, &format!("source {capture} --batches 2"), "a.pcap exists");
 
     let flags = format!("{capture} --output {folder}/out.npy");
     for name in ["out.npy", "out.sequences.npy"] {
         let path = format!("{folder}/{name}");
         fs::write(&path, "precious").unwrap();
-        setup
-            .start("pipeline", &flags)
-            .fails(&format!("{name} exists"));
+        setup.start("pipeline", &flags).fails(&format!("{name} exists"));
         assert_eq!(fs::read_to_string(&path).unwrap(), "precious");
         assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
         fs::remove_file(&path).unwrap();
     }
     setup.start("pipeline", &flags).succeeds();
-    setup
-        .start("pipeline", &format!("{flags} --overwrite"))
-        .succeeds();
+    setup.start("pipeline", &format!("{flags} --overwrite")).succeeds();
     assert_eq!(count_pattern(&format!("{folder}/out.npy")), 16);
 }
 
@@ -239,21 +192,11 @@ fn a_settings_file_stands_in_for_flags(setup: &Setup, folder: &str) {
         format!("\u{feff}pcap = '{folder}/a.pcap'\nbatches = 1\noverwrite = false\n{geometry}"),
     )
     .unwrap();
-    assert_eq!(
-        source(setup, &format!("--batches 2 --config {path}"))["images"],
-        32
-    );
-    fs::write(
-        &path,
-        format!("udp = '127.0.0.1:0'\nvalidate = true\noffset = -0.5\n{geometry}"),
-    )
-    .unwrap();
-    let summary = setup
-        .start(
-            "pipeline",
-            &format!("--config {path} --pcap {folder}/a.pcap"),
-        )
-        .succeeds();
+    assert_eq!(source(setup, &format!("--batches 2 --config {path}"))["images"], 32);
+    fs::write(&path, format!("udp = '127.0.0.1:0'\nvalidate = true\noffset = -0.5\n{geometry}"))
+        .unwrap();
+    let summary =
+        setup.start("pipeline", &format!("--config {path} --pcap {folder}/a.pcap")).succeeds();
     assert_eq!(summary["validation"]["checked"], 32);
 
     for (text, message) in [
@@ -268,26 +211,18 @@ fn a_settings_file_stands_in_for_flags(setup: &Setup, folder: &str) {
 }
 
 fn mistakes_get_clear_errors(setup: &Setup, folder: &str) {
-    source(
-        setup,
-        &format!("--pcap {folder}/a.pcap {SMALL} --batches 1"),
-    );
+    source(setup, &format!("--pcap {folder}/a.pcap {SMALL} --batches 1"));
     fs::write(format!("{folder}/text"), "neither a capture nor an array").unwrap();
     for (flags, text) in [
         ("", "disagrees with the geometry"),
-        (
-            &format!("--pcap {folder}/text"),
-            "is not a pcap or pcapng capture",
-        ),
+        (&format!("--pcap {folder}/text"), "is not a pcap or pcapng capture"),
         (&format!("--pcap {folder}/none"), "No such file"),
         ("--scale inf", "must be finite"),
         ("--stage assemble --scale 2", "applies no --scale"),
         ("--width 100000 --height 100000", "outside the limits"),
         ("--slots 1000000", "past the limit"),
     ] {
-        setup
-            .start("pipeline", &format!("--pcap {folder}/a.pcap {flags}"))
-            .fails(text);
+        setup.start("pipeline", &format!("--pcap {folder}/a.pcap {flags}")).fails(text);
     }
     for (flags, text) in [
         ("", "needs a number of batches"),
@@ -296,11 +231,7 @@ fn mistakes_get_clear_errors(setup: &Setup, folder: &str) {
         ("--batches 1 --vlan 5000", "a VLAN is from 0 to 4094"),
         (&format!("--input {folder}/text"), "not a .npy file"),
     ] {
-        assert_refused(
-            setup,
-            &format!("source --pcap {folder}/b.pcap {flags}"),
-            text,
-        );
+        assert_refused(setup, &format!("source --pcap {folder}/b.pcap {flags}"), text);
     }
 }
 
@@ -326,10 +257,7 @@ fn a_stream_crosses_veth(setup: &Setup, _: &str) {
 }
 
 fn a_full_disk_leaves_whole_images(setup: &Setup, folder: &str) {
-    source(
-        setup,
-        &format!("--pcap {folder}/a.pcap {SMALL} --batches 4"),
-    );
+    source(setup, &format!("--pcap {folder}/a.pcap {SMALL} --batches 4"));
     let disk = &*format!("{folder}/disk");
     fs::create_dir(disk).unwrap();
     let test = || {
@@ -337,19 +265,10 @@ fn a_full_disk_leaves_whole_images(setup: &Setup, folder: &str) {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         mount::<str, _, str, str>(None, "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)
             .unwrap();
-        mount(
-            Some("tmpfs"),
-            disk,
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("size=64k"),
-        )
-        .unwrap();
+        mount(Some("tmpfs"), disk, Some("tmpfs"), MsFlags::empty(), Some("size=64k")).unwrap();
 
         let flags = format!("--pcap {folder}/a.pcap {SMALL} --output {disk}/out.npy");
-        let summary = setup
-            .start("pipeline", &flags)
-            .fails("out.npy: No space left on device");
+        let summary = setup.start("pipeline", &flags).fails("out.npy: No space left on device");
         let images = count_pattern(&format!("{disk}/out.npy"));
         assert!(images > 0 && summary["written"] == images, "{summary}");
         assert_refused(

@@ -51,12 +51,7 @@ pub trait Commands {
 /// The value in the low bytes of an argument.
 #[inline(always)]
 pub fn plain<T: Pod>(bits: u64) -> T {
-    const {
-        assert!(
-            size_of::<T>() <= 8,
-            "a value from C may take at most 8 bytes"
-        )
-    };
+    const { assert!(size_of::<T>() <= 8, "a value from C may take at most 8 bytes") };
     bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
 }
 

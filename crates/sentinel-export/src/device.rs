@@ -36,10 +36,7 @@ pub fn select_and_synchronize(config: &Config) -> Status {
     }
     let context = Device::get_device(config.device).and_then(Context::new);
     // The program's memory lives in this context, and may outlive the bus.
-    context
-        .map(std::mem::forget)
-        .and_then(|()| CurrentContext::synchronize())
-        .map_err(cannot_start)
+    context.map(std::mem::forget).and_then(|()| CurrentContext::synchronize()).map_err(cannot_start)
 }
 
 #[cfg(not(feature = "cuda"))]

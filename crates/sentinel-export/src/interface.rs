@@ -26,19 +26,13 @@ unsafe impl<C: Commands> Sync for Interface<C> where Submitter<C>: Send {}
 
 #[cold]
 fn no_bus() -> c_int {
-    fail(
-        SC_ERR_NOT_INITIALIZED,
-        "there is no bus: call sc_init first",
-    )
+    fail(SC_ERR_NOT_INITIALIZED, "there is no bus: call sc_init first")
 }
 
 #[allow(missing_docs, clippy::missing_safety_doc, clippy::new_without_default)]
 impl<C: Commands> Interface<C> {
     pub const fn new() -> Self {
-        Self {
-            submitter: UnsafeCell::new(None),
-            watch: RwLock::new(None),
-        }
+        Self { submitter: UnsafeCell::new(None), watch: RwLock::new(None) }
     }
 
     /// # Safety
@@ -81,13 +75,7 @@ impl<C: Commands> Interface<C> {
     pub unsafe fn launch(&self, user_data: u64) -> c_int {
         // SAFETY: promised by the caller.
         unsafe {
-            self.alone(|place| {
-                place
-                    .as_mut()
-                    .ok_or_else(no_bus)?
-                    .launch(user_data)
-                    .map(|()| SC_OK)
-            })
+            self.alone(|place| place.as_mut().ok_or_else(no_bus)?.launch(user_data).map(|()| SC_OK))
         }
     }
 
@@ -106,13 +94,7 @@ impl<C: Commands> Interface<C> {
         };
         // SAFETY: promised by the caller.
         unsafe {
-            self.alone(|place| {
-                place
-                    .as_mut()
-                    .ok_or_else(no_bus)?
-                    .submit(request)
-                    .map(c_int::from)
-            })
+            self.alone(|place| place.as_mut().ok_or_else(no_bus)?.submit(request).map(c_int::from))
         }
     }
 
@@ -127,16 +109,11 @@ impl<C: Commands> Interface<C> {
     }
 
     pub fn wait_fence(&self, fence: u32, expected: u64, timeout_ns: u64) -> c_int {
-        let timeout = if timeout_ns == 0 {
-            Duration::MAX
-        } else {
-            Duration::from_nanos(timeout_ns)
-        };
+        let timeout =
+            if timeout_ns == 0 { Duration::MAX } else { Duration::from_nanos(timeout_ns) };
         to_c(|| {
             // A share of its own, so that a shutdown need not wait for the lock.
-            let watch = self
-                .ask(|watch| Some(Arc::clone(watch)))
-                .ok_or_else(no_bus)?;
+            let watch = self.ask(|watch| Some(Arc::clone(watch))).ok_or_else(no_bus)?;
             watch.wait_fence(fence, expected, timeout).map(|()| SC_OK)
         })
     }

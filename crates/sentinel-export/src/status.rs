@@ -49,10 +49,7 @@ pub fn cannot_start(error: impl Display) -> c_int {
 #[cold]
 pub fn code(error: Error) -> c_int {
     match error {
-        Error::Full => fail(
-            SC_ERR_RING_FULL,
-            "the ring is full: try again, or raise the capacity",
-        ),
+        Error::Full => fail(SC_ERR_RING_FULL, "the ring is full: try again, or raise the capacity"),
         Error::Timeout(_) => fail(SC_ERR_TIMEOUT, error),
         _ => fail(SC_ERR_KERNEL_DEAD, error),
     }

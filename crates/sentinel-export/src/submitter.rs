@@ -39,16 +39,9 @@ pub struct Submitter<C: Commands> {
 
 impl<C: Commands> Submitter<C> {
     pub fn open(device: c_int, capacity: u32, pin_core: c_int) -> Status<Self> {
-        let capacity = if capacity == 0 {
-            SC_RING_CAPACITY_DEFAULT
-        } else {
-            capacity
-        };
-        let negative = |_| {
-            cannot_start(format_args!(
-                "there is no device {device}: they are numbered from 0"
-            ))
-        };
+        let capacity = if capacity == 0 { SC_RING_CAPACITY_DEFAULT } else { capacity };
+        let negative =
+            |_| cannot_start(format_args!("there is no device {device}: they are numbered from 0"));
         let config = Config {
             backend: device::backend()?,
             device: device.try_into().map_err(negative)?,
@@ -72,10 +65,7 @@ impl<C: Commands> Submitter<C> {
 
     pub fn launch(&mut self, user_data: u64) -> Status {
         if self.watch.launched.get().is_some() {
-            return Err(fail(
-                SC_ERR_ALREADY_RUNNING,
-                "the bus has already been launched",
-            ));
+            return Err(fail(SC_ERR_ALREADY_RUNNING, "the bus has already been launched"));
         }
         device::select_and_synchronize(self.bus.config())?;
         self.bus
@@ -131,18 +121,9 @@ impl<C: Commands> Submitter<C> {
     ///
     /// As for [`Commands::submit`].
     #[inline(always)]
-    unsafe fn send(
-        &mut self,
-        Request {
-            opcode,
-            arguments,
-            fence,
-        }: Request,
-    ) -> Status {
+    unsafe fn send(&mut self, Request { opcode, arguments, fence }: Request) -> Status {
         let (bus, watch) = (&mut self.bus, &*self.watch);
-        let fence = fence
-            .map(|id| watch.fence(id).map(|place| (id, place)))
-            .transpose()?;
+        let fence = fence.map(|id| watch.fence(id).map(|place| (id, place))).transpose()?;
         let sent = if opcode == SC_OP_NOP {
             bus.try_submit(Nop).map(drop).map_err(Rejection::Bus)
         } else {
@@ -153,10 +134,8 @@ impl<C: Commands> Submitter<C> {
             Self::send_in_its_place(bus, opcode, rejection).map_err(code)?;
         }
         if let Some((id, place)) = fence {
-            let fence = place.get_or_init(|| {
-                bus.fence(id as usize)
-                    .expect("the one queue has every fence")
-            });
+            let fence = place
+                .get_or_init(|| bus.fence(id as usize).expect("the one queue has every fence"));
             bus.signal(fence).map_err(code)?;
             // A program that waited for the last signal will wait for this one.
             if watch.awaited.load(Relaxed) {
@@ -188,11 +167,8 @@ impl<C: Commands> Submitter<C> {
                 "a command with opcode {opcode:#04x} has a null or misaligned pointer, or a count of 2^32 or more"
             )),
         }
-        let is_taken = |opcode| {
-            C::Table::HANDLERS
-                .iter()
-                .any(|handler| handler.control.opcode() == opcode)
-        };
+        let is_taken =
+            |opcode| C::Table::HANDLERS.iter().any(|handler| handler.control.opcode() == opcode);
         let vacant = (1..).find(|&opcode| !is_taken(opcode)).unwrap_or_default();
         // SAFETY: no handler has the opcode, so the command only fails.
         unsafe { bus.try_submit_raw(vacant, []) }.map(drop)

@@ -73,11 +73,7 @@ impl<T: Table> Bus<T> {
             shared.device().flush_output();
         });
         parked.map_err(|error| {
-            if matches!(error, Error::Timeout(_)) {
-                Error::Timeout(timeout)
-            } else {
-                error
-            }
+            if matches!(error, Error::Timeout(_)) { Error::Timeout(timeout) } else { error }
         })
     }
 
@@ -127,22 +123,15 @@ impl<T: Table> Bus<T> {
             return Err(error);
         }
         let shared = self.shared();
-        shared
-            .channels()
-            .try_for_each(|channel| shared.outcome(channel, channel.completed()))
+        shared.channels().try_for_each(|channel| shared.outcome(channel, channel.completed()))
     }
 
     /// Waits for what every queue has submitted so far.
     fn finish_all(&self, timeout: Duration) -> Result<()> {
-        let heads: Vec<_> = self
-            .shared()
-            .channels()
-            .map(|channel| (channel, channel.head()))
-            .collect();
+        let heads: Vec<_> =
+            self.shared().channels().map(|channel| (channel, channel.head())).collect();
         self.shared().wait_until(timeout, || {
-            heads
-                .iter()
-                .all(|(channel, head)| channel.completed() >= *head)
+            heads.iter().all(|(channel, head)| channel.completed() >= *head)
         })
     }
 }

@@ -62,10 +62,7 @@ impl Channel {
     pub fn commands(&self) -> (u64, u64) {
         let (completed, overhead) = self.overhead.reached(|| self.completed());
         let submitted = self.head().saturating_sub(self.overhead.marks());
-        (
-            completed - overhead,
-            submitted.saturating_sub(completed - overhead),
-        )
+        (completed - overhead, submitted.saturating_sub(completed - overhead))
     }
 
     /// Clears the failures so far, the first at `position`. Nothing may be pending.
@@ -79,29 +76,21 @@ impl Channel {
         }
         forgiven.push_back(position..self.head());
         self.replies.spoil_after(position);
-        self.status
-            .acknowledged
-            .release(self.status.progress.errors.acquire());
+        self.status.acknowledged.release(self.status.progress.errors.acquire());
     }
 
     /// Whether the command that ends at `end` came at or after a failure that was then acknowledged.
     #[inline]
     pub fn was_forgiven(&self, end: u64) -> bool {
         self.status.acknowledged.acquire() > 0
-            && lock(&self.forgiven)
-                .iter()
-                .any(|range| range.start < end && end <= range.end)
+            && lock(&self.forgiven).iter().any(|range| range.start < end && end <= range.end)
     }
 
     /// The first failure that has not been acknowledged.
     #[cold]
     pub fn failure(&self, handlers: &[Option<HandlerInfo>]) -> Failure {
-        const CAUSES: [Cause; 4] = [
-            Cause::Panicked,
-            Cause::Diverged,
-            Cause::UnknownOpcode,
-            Cause::Dependency,
-        ];
+        const CAUSES: [Cause; 4] =
+            [Cause::Panicked, Cause::Diverged, Cause::UnknownOpcode, Cause::Dependency];
         let (record, errors) = (&self.status.failure, self.status.progress.errors.acquire());
         let text =
             |text: &Text| String::from_utf8_lossy(&text.bytes().collect::<Vec<_>>()).into_owned();
@@ -110,11 +99,8 @@ impl Channel {
             .find(|&cause| cause as u64 == record.cause.load())
             .unwrap_or(Cause::Returned);
         let opcode = record.opcode.load() as u32;
-        let handler = handlers
-            .get(opcode as usize)
-            .copied()
-            .flatten()
-            .filter(|_| cause != Cause::Dependency);
+        let handler =
+            handlers.get(opcode as usize).copied().flatten().filter(|_| cause != Cause::Dependency);
         Failure {
             queue: self.index,
             command: record.position.load(),

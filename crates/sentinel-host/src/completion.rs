@@ -42,11 +42,7 @@ pub struct Completion {
 impl Completion {
     #[inline]
     pub(crate) fn new(shared: Arc<Shared>, ticket: Ticket) -> Self {
-        Self {
-            shared,
-            ticket,
-            waiting: None,
-        }
+        Self { shared, ticket, waiting: None }
     }
 
     #[inline]
@@ -68,8 +64,7 @@ impl Completion {
     /// Waits for the command. Fails if it, or one before it, has failed.
     #[inline]
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.shared
-            .wait_for(self.channel(), self.ticket.end, timeout)
+        self.shared.wait_for(self.channel(), self.ticket.end, timeout)
     }
 
     fn key(&self, number: u64) -> Key {
@@ -86,9 +81,7 @@ impl Future for Completion {
             let mut wakers = lock(&self.shared.wakers.0);
             wakers.issued += 1;
             let number = self.waiting.unwrap_or(wakers.issued);
-            let replaced = wakers
-                .waiting
-                .insert(self.key(number), context.waker().clone());
+            let replaced = wakers.waiting.insert(self.key(number), context.waker().clone());
             wakers.newest = Some(Instant::now());
             drop(wakers);
             drop(replaced);
@@ -107,9 +100,7 @@ impl Drop for Completion {
     fn drop(&mut self) {
         if let Some(number) = self.waiting {
             // The waker is dropped after the lock, since it may own another completion.
-            let _waker = lock(&self.shared.wakers.0)
-                .waiting
-                .remove(&self.key(number));
+            let _waker = lock(&self.shared.wakers.0).waiting.remove(&self.key(number));
         }
     }
 }
@@ -137,15 +128,13 @@ impl Wakers {
             return None;
         }
         for channel in shared.channels() {
-            let reached = if shared.alive().is_ok() {
-                channel.completed()
-            } else {
-                u64::MAX
-            };
-            ready.extend(wakers.waiting.extract_if(
-                (channel.index, 0, 0)..=(channel.index, reached, u64::MAX),
-                |_, _| true,
-            ));
+            let reached = if shared.alive().is_ok() { channel.completed() } else { u64::MAX };
+            ready.extend(
+                wakers.waiting.extract_if(
+                    (channel.index, 0, 0)..=(channel.index, reached, u64::MAX),
+                    |_, _| true,
+                ),
+            );
         }
         let newest = wakers.newest.filter(|_| !wakers.waiting.is_empty());
         drop(wakers);

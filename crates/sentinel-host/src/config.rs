@@ -117,10 +117,7 @@ impl Residency {
 
 impl Default for Residency {
     fn default() -> Self {
-        Self::Bounded {
-            idle: Duration::from_millis(2),
-            limit: Self::LIMIT,
-        }
+        Self::Bounded { idle: Duration::from_millis(2), limit: Self::LIMIT }
     }
 }
 
@@ -136,29 +133,14 @@ pub struct Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self {
-            first: Duration::from_nanos(200),
-            last: Duration::from_micros(100),
-        }
+        Self { first: Duration::from_nanos(200), last: Duration::from_micros(100) }
     }
 }
 
 impl Config {
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let Self {
-            capacity,
-            lanes,
-            blocks,
-            scratch_bytes,
-            trace,
-            ..
-        } = *self;
-        let DeviceInfo {
-            name,
-            max_blocks,
-            max_scratch_bytes,
-            ..
-        } = device;
+        let Self { capacity, lanes, blocks, scratch_bytes, trace, .. } = *self;
+        let DeviceInfo { name, max_blocks, max_scratch_bytes, .. } = device;
         let problem = if !capacity.is_power_of_two() || !(2..=MAX_CAPACITY).contains(&capacity) {
             format!(
                 "a ring capacity of {capacity} is not valid: use a power of two from 2 to {MAX_CAPACITY}"

@@ -127,31 +127,19 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            queue,
-            command,
-            handler,
-            opcode,
-            message,
-            code,
-            file,
-            line,
-            ..
-        } = self;
+        let Self { queue, command, handler, opcode, message, code, file, line, .. } = self;
         write!(f, "command {command} on queue {queue} failed: ")?;
         match self.cause {
             Cause::Returned if *code == 0 => {
                 write!(f, "{handler} said \"{message}\" at {file}:{line}")
             }
-            Cause::Returned => write!(
-                f,
-                "{handler} said \"{message}\" (code {code}) at {file}:{line}"
-            ),
+            Cause::Returned => {
+                write!(f, "{handler} said \"{message}\" (code {code}) at {file}:{line}")
+            }
             Cause::Panicked => write!(f, "{handler} panicked at {file}:{line}"),
-            Cause::Diverged => write!(
-                f,
-                "not every lane of {handler} reached the barrier at {file}:{line}"
-            ),
+            Cause::Diverged => {
+                write!(f, "not every lane of {handler} reached the barrier at {file}:{line}")
+            }
             Cause::UnknownOpcode => write!(f, "the table has no handler with opcode {opcode}"),
             Cause::Dependency => write!(f, "it depends on queue {opcode}, which has a failure"),
         }?;

@@ -43,11 +43,7 @@ impl Fence {
         if *owner != queue {
             return Err(Error::NotOurs("fence"));
         }
-        Ok(Self {
-            shared: Arc::clone(shared),
-            queue,
-            signals: Arc::clone(signals),
-        })
+        Ok(Self { shared: Arc::clone(shared), queue, signals: Arc::clone(signals) })
     }
 
     #[inline]

@@ -24,11 +24,7 @@ fn extent<T>(address: u64, len: usize) -> Extent {
         "the address is null or not aligned for its elements"
     );
     assert!(len <= MAX_LEN, "a handle has at most {MAX_LEN} elements");
-    Extent {
-        address,
-        len: len as u32,
-        tracker: ptr::null(),
-    }
+    Extent { address, len: len as u32, tracker: ptr::null() }
 }
 
 /// A handle through which a command reads `len` elements at a device address.
@@ -56,7 +52,11 @@ pub unsafe fn read<'a, T: Pod>(address: u64, len: usize) -> In<'a, T> {
 /// As for [`read`].
 #[track_caller]
 #[inline(always)]
-pub unsafe fn read_with_token<T: Pod, U: Pod, M>(address: u64, len: usize, token: &Buffer<U, M>) -> In<'_, T> {
+pub unsafe fn read_with_token<T: Pod, U: Pod, M>(
+    address: u64,
+    len: usize,
+    token: &Buffer<U, M>,
+) -> In<'_, T> {
     let tracker = token.slice(..).extent().tracker;
     // SAFETY: promised by the caller, and the handle borrows the tracker's buffer.
     unsafe { In::from_extent(Extent { tracker, ..extent::<T>(address, len) }) }
@@ -129,11 +129,7 @@ impl<T: Table> Queue<T> {
         let start = memory.cast::<u8>().as_ptr();
         // SAFETY: promised by the caller.
         let address = unsafe { self.shared().device().register(start, memory.len()) }?;
-        Ok(Registration {
-            shared: Arc::clone(self.shared()),
-            start: start as usize,
-            address,
-        })
+        Ok(Registration { shared: Arc::clone(self.shared()), start: start as usize, address })
     }
 
     /// Sends words to the handler with this opcode, as [`submit`](Self::submit) does a command.

@@ -36,10 +36,7 @@ struct Claim {
 
 impl Replies {
     pub fn new(cells: Permanent<[ReplyCell]>) -> Self {
-        Self {
-            claims: cells.iter().map(|_| Claim::default()).collect(),
-            cells,
-        }
+        Self { claims: cells.iter().map(|_| Claim::default()).collect(), cells }
     }
 
     /// Finds the first cell from `start` on that no reply holds. Gives it, its return address, and
@@ -50,30 +47,19 @@ impl Replies {
         let Some(cell) = cells.find(|&cell| self.claims[cell].state.load(Acquire) == FREE) else {
             return Err(Error::TooManyReplies);
         };
-        let (claim, address) = (
-            &self.claims[cell],
-            self.cells.address() + (cell * size_of::<ReplyCell>()) as u64,
-        );
+        let (claim, address) =
+            (&self.claims[cell], self.cells.address() + (cell * size_of::<ReplyCell>()) as u64);
         Ok((
             cell,
-            ReplyTo {
-                cell: address,
-                tag: claim.tag.load(Relaxed).wrapping_add(1),
-            },
+            ReplyTo { cell: address, tag: claim.tag.load(Relaxed).wrapping_add(1) },
             claim.end.load(Relaxed),
         ))
     }
 
     /// Spoils the replies of the commands that end after `position`.
     pub fn spoil_after(&self, position: u64) {
-        for claim in self
-            .claims
-            .iter()
-            .filter(|claim| claim.end.load(Relaxed) > position)
-        {
-            let _ = claim
-                .state
-                .compare_exchange(HELD, SPOILED, Release, Relaxed);
+        for claim in self.claims.iter().filter(|claim| claim.end.load(Relaxed) > position) {
+            let _ = claim.state.compare_exchange(HELD, SPOILED, Release, Relaxed);
         }
     }
 }
@@ -94,12 +80,7 @@ impl<R: Pod> Reply<R> {
         claim.state.store(HELD, Relaxed);
         claim.tag.store(tag, Relaxed);
         claim.end.store(completion.ticket.end, Relaxed);
-        Self {
-            completion,
-            cell,
-            tag,
-            value: PhantomData,
-        }
+        Self { completion, cell, tag, value: PhantomData }
     }
 
     /// The command's ticket.
@@ -115,15 +96,9 @@ impl<R: Pod> Reply<R> {
     /// Waits for the value. Fails if the command, or one before it, has failed.
     #[inline]
     pub fn wait(&self, timeout: Duration) -> Result<R> {
-        let (shared, channel, end) = (
-            &self.completion.shared,
-            self.completion.channel(),
-            self.ticket().end,
-        );
-        let (cell, claim) = (
-            &channel.replies.cells[self.cell],
-            &channel.replies.claims[self.cell],
-        );
+        let (shared, channel, end) =
+            (&self.completion.shared, self.completion.channel(), self.ticket().end);
+        let (cell, claim) = (&channel.replies.cells[self.cell], &channel.replies.claims[self.cell]);
         let spoiled = || claim.state.load(Acquire) == SPOILED;
         // The value and the completion travel apart, and either may come first. Looking at both each
         // time overlaps their cache misses.
@@ -133,9 +108,7 @@ impl<R: Pod> Reply<R> {
                 && (arrived || channel.status.failed_before(end) || spoiled())
         })?;
         shared.outcome(channel, end)?;
-        cell.read(self.tag)
-            .filter(|_| !spoiled())
-            .ok_or(Error::Spoiled)
+        cell.read(self.tag).filter(|_| !spoiled()).ok_or(Error::Spoiled)
     }
 }
 
@@ -151,8 +124,6 @@ impl<R: Pod> Future for Reply<R> {
 impl<R> Drop for Reply<R> {
     #[inline]
     fn drop(&mut self) {
-        self.completion.channel().replies.claims[self.cell]
-            .state
-            .store(FREE, Release);
+        self.completion.channel().replies.claims[self.cell].state.store(FREE, Release);
     }
 }

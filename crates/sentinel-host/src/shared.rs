@@ -155,14 +155,7 @@ impl Shared {
 
     /// Makes the kernel's context in device memory, and gives its address.
     fn write_context(&self) -> Result<u64> {
-        let Config {
-            blocks,
-            scratch_bytes,
-            residency,
-            backoff,
-            backend,
-            ..
-        } = self.config;
+        let Config { blocks, scratch_bytes, residency, backoff, backend, .. } = self.config;
         let allocate = |bytes| self.heap.permanent(self.device(), Memory::Device, bytes);
         let context = allocate(size_of::<Context>())?;
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
@@ -206,10 +199,7 @@ impl Shared {
         match size_of::<T>() {
             0 => Ok(()),
             // SAFETY: promised by the caller.
-            bytes => unsafe {
-                self.device
-                    .copy(address, ptr::from_ref(value) as u64, bytes)
-            },
+            bytes => unsafe { self.device.copy(address, ptr::from_ref(value) as u64, bytes) },
         }
     }
 
@@ -220,21 +210,16 @@ impl Shared {
 
     #[inline]
     pub fn channel(&self, index: usize) -> &Channel {
-        self.channels[index]
-            .get()
-            .expect("queue indices come from `take_channel`")
+        self.channels[index].get().expect("queue indices come from `take_channel`")
     }
 
     pub fn channels(&self) -> impl Iterator<Item = &Channel> {
-        self.channels
-            .iter()
-            .map_while(|channel| channel.get().map(Box::as_ref))
+        self.channels.iter().map_while(|channel| channel.get().map(Box::as_ref))
     }
 
     /// Whether any queue has commands that have not completed.
     pub fn has_work(&self) -> bool {
-        self.channels()
-            .any(|channel| channel.completed() < channel.head())
+        self.channels().any(|channel| channel.completed() < channel.head())
     }
 
     /// Gives a channel that no queue has. One with a failure is kept for those who will ask about it.
@@ -243,9 +228,8 @@ impl Shared {
         let clean = |channel: &Channel| {
             channel.completed() == channel.head() && !channel.status.failed_before(u64::MAX)
         };
-        if let Some(channel) = self
-            .channels()
-            .find(|channel| !channel.taken.load(Acquire) && clean(channel))
+        if let Some(channel) =
+            self.channels().find(|channel| !channel.taken.load(Acquire) && clean(channel))
         {
             channel.taken.store(true, Relaxed);
             return Ok(channel);
@@ -262,11 +246,7 @@ impl Shared {
 
     fn new_channel(&self, index: usize) -> Result<Channel> {
         let (heap, device, capacity) = (&self.heap, self.device(), self.config.capacity);
-        let spans = if self.config.trace == 0 {
-            0
-        } else {
-            self.config.trace.next_power_of_two()
-        };
+        let spans = if self.config.trace == 0 { 0 } else { self.config.trace.next_power_of_two() };
         // SAFETY: each type is made of atomic words, each link is to permanent memory of the stated
         // length, and no launch reads this queue's entry yet.
         unsafe {
@@ -276,10 +256,7 @@ impl Shared {
             let entry = QueueEntry {
                 ring: Ring::new(Link::new(slots.address()), capacity as u32),
                 status: Link::new(status.address()),
-                trace: Trace {
-                    spans: Link::new(spans.address()),
-                    len: spans.len() as u64,
-                },
+                trace: Trace { spans: Link::new(spans.address()), len: spans.len() as u64 },
             };
             self.write_to_device(
                 self.context

@@ -50,21 +50,13 @@ pub struct Loan<'a> {
 
 impl<'a, T: Pod, M> From<Slice<'a, T, M>> for Loan<'a> {
     fn from(slice: Slice<'a, T, M>) -> Self {
-        Self {
-            extent: slice.extent(),
-            writes: false,
-            borrow: PhantomData,
-        }
+        Self { extent: slice.extent(), writes: false, borrow: PhantomData }
     }
 }
 
 impl<'a, T: Pod, M> From<SliceMut<'a, T, M>> for Loan<'a> {
     fn from(slice: SliceMut<'a, T, M>) -> Self {
-        Self {
-            extent: slice.shared().extent(),
-            writes: true,
-            borrow: PhantomData,
-        }
+        Self { extent: slice.shared().extent(), writes: true, borrow: PhantomData }
     }
 }
 
@@ -93,10 +85,7 @@ impl<T: Table> Queue<T> {
         // commands have finished, by a call that waits for the device.
         let hold = || unsafe { gpu.hold_stream(stream, completed, ticket.end) };
         self.shared().launch_to(
-            Goal {
-                queue: channel.index,
-                position: ticket.end,
-            },
+            Goal { queue: channel.index, position: ticket.end },
             || gpu.hold_launches_for_gates(),
             hold,
         )
@@ -121,9 +110,7 @@ impl<T: Table> Queue<T> {
         enqueue: impl FnOnce([u64; N]) -> R,
     ) -> Result<R> {
         let stream = stream.into();
-        loans
-            .iter()
-            .for_each(|loan| self.producer.will_use(loan.extent, loan.writes));
+        loans.iter().for_each(|loan| self.producer.will_use(loan.extent, loan.writes));
         self.producer.reserve_wait()?;
         self.hold_stream(stream, self.last())?;
         let addresses = loans.each_ref().map(|loan| loan.extent.address);
@@ -136,19 +123,12 @@ impl<T: Table> Queue<T> {
 
     fn wait_for_reserved(&mut self, stream: CudaStream<'_>, loans: &[Loan<'_>]) -> Result<Ticket> {
         let channel = self.producer.channel();
-        let (gate, value) = (
-            ptr::from_ref(&channel.status.gate) as u64,
-            channel.gates.load(Relaxed) + 1,
-        );
+        let (gate, value) =
+            (ptr::from_ref(&channel.status.gate) as u64, channel.gates.load(Relaxed) + 1);
         // SAFETY: the stream is borrowed, and the word outlives the wait that is written below.
-        unsafe {
-            self.gpu()?
-                .open_gate_after(stream.0, channel.index, gate, value)
-        }?;
+        unsafe { self.gpu()?.open_gate_after(stream.0, channel.index, gate, value) }?;
         channel.gates.store(value, Relaxed);
-        loans
-            .iter()
-            .for_each(|loan| self.producer.stamp(loan.extent, loan.writes, 1));
+        loans.iter().for_each(|loan| self.producer.stamp(loan.extent, loan.writes, 1));
         self.producer.write_wait(GATE, value);
         Ok(self.last())
     }

@@ -33,10 +33,7 @@ struct Record {
 
 impl TraceLog {
     pub fn new(spans: Permanent<[Span]>) -> Self {
-        Self {
-            submissions: Mutex::new(vec![None; spans.len()]),
-            spans,
-        }
+        Self { submissions: Mutex::new(vec![None; spans.len()]), spans }
     }
 
     pub fn is_on(&self) -> bool {
@@ -46,11 +43,8 @@ impl TraceLog {
     /// Notes that the command at `position` is about to be submitted.
     pub fn note(&self, shared: &Shared, position: u64, opcode: u32) {
         let time = shared.opened.elapsed().as_nanos() as i64;
-        lock(&self.submissions)[position as usize % self.spans.len()] = Some(Submission {
-            position,
-            opcode,
-            time,
-        });
+        lock(&self.submissions)[position as usize % self.spans.len()] =
+            Some(Submission { position, opcode, time });
     }
 }
 
@@ -59,10 +53,8 @@ fn records(channel: &Channel) -> Vec<Record> {
     let submissions = lock(&channel.trace.submissions);
     let completed = channel.completed();
     let oldest = channel.head().saturating_sub(submissions.len() as u64);
-    let finished = submissions
-        .iter()
-        .zip(channel.trace.spans.iter())
-        .filter_map(|(submission, span)| {
+    let finished =
+        submissions.iter().zip(channel.trace.spans.iter()).filter_map(|(submission, span)| {
             let submission = submission
                 .filter(|submission| (oldest..completed).contains(&submission.position))?;
             // A command that panicked recorded nothing, and left an older command's span in place.
@@ -84,29 +76,15 @@ fn records(channel: &Channel) -> Vec<Record> {
 /// The two clocks are aligned so that the quickest command spent no time queued.
 pub fn write(shared: &Shared, output: impl Write) -> io::Result<()> {
     let records: Vec<_> = shared.channels().flat_map(records).collect();
-    let offset = records
-        .iter()
-        .map(|record| record.start - record.submission.time)
-        .min()
-        .unwrap_or(0);
+    let offset =
+        records.iter().map(|record| record.start - record.submission.time).min().unwrap_or(0);
     let mut output = BufWriter::new(output);
     write!(
         output,
         "[{}",
         json!({ "ph": "M", "pid": 0, "name": "process_name", "args": { "name": "Sentinel bus" } })
     )?;
-    for Record {
-        queue,
-        submission:
-            Submission {
-                position,
-                opcode,
-                time,
-            },
-        start,
-        end,
-    } in records
-    {
+    for Record { queue, submission: Submission { position, opcode, time }, start, end } in records {
         let name = shared
             .handlers
             .get(opcode as usize)
@@ -114,10 +92,9 @@ pub fn write(shared: &Shared, output: impl Write) -> io::Result<()> {
             .flatten()
             .map_or("unknown", |handler| handler.name);
         let id = format!("{queue}:{position}");
-        for (phase, from, to) in [
-            ("queued", time, start - offset),
-            ("running", start - offset, end - offset),
-        ] {
+        for (phase, from, to) in
+            [("queued", time, start - offset), ("running", start - offset, end - offset)]
+        {
             for (edge, time) in [("b", from), ("e", to)] {
                 let event = json!({
                     "ph": edge, "pid": 0, "tid": queue, "cat": phase, "id": id, "ts": time as f64 / 1e3,

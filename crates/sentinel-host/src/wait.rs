@@ -88,10 +88,8 @@ impl Shared {
     /// Waits until each queue is past the waits that it has been sent, which look for failures only
     /// when they are reached.
     pub fn wait_for_waits(&self, timeout: Duration) -> Result<()> {
-        let waits: Vec<_> = self
-            .channels()
-            .map(|channel| (channel, channel.overhead.marks()))
-            .collect();
+        let waits: Vec<_> =
+            self.channels().map(|channel| (channel, channel.overhead.marks())).collect();
         self.wait_until(timeout, || {
             waits.iter().all(|(channel, marks)| {
                 channel.overhead.has_reached(*marks, || channel.completed())

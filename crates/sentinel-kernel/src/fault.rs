@@ -23,10 +23,7 @@ impl Fault {
     #[track_caller]
     #[inline(always)]
     pub const fn new(message: &'static str) -> Self {
-        Self {
-            message,
-            ..Self::of(Cause::Returned, Some(Location::caller()))
-        }
+        Self { message, ..Self::of(Cause::Returned, Some(Location::caller())) }
     }
 
     /// Adds a number for the host, such as the index of a bad element.
@@ -39,21 +36,12 @@ impl Fault {
     #[track_caller]
     #[inline(always)]
     pub const fn unless(condition: bool, message: &'static str) -> Result<(), Self> {
-        if condition {
-            Ok(())
-        } else {
-            Err(Self::new(message))
-        }
+        if condition { Ok(()) } else { Err(Self::new(message)) }
     }
 
     #[inline(always)]
     pub(crate) const fn of(cause: Cause, location: Option<&'static Location<'static>>) -> Self {
-        Self {
-            cause,
-            code: 0,
-            message: "",
-            location,
-        }
+        Self { cause, code: 0, message: "", location }
     }
 }
 
@@ -81,10 +69,7 @@ impl Faults {
 
     /// Takes the fault of the command at `at`, which must have ended.
     pub(crate) fn take(&self, at: u32) -> Option<Fault> {
-        let slot = self
-            .0
-            .get(at as usize)
-            .filter(|slot| slot.claimed.acquire() != 0)?;
+        let slot = self.0.get(at as usize).filter(|slot| slot.claimed.acquire() != 0)?;
         // SAFETY: the lane that claimed the slot filled it before its command ended.
         let fault = unsafe { slot.fault.get().read().assume_init() };
         slot.claimed.release(0);

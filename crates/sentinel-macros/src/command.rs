@@ -28,27 +28,18 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     let types = data.fields.iter().map(|field| &field.ty);
     if input.generics.type_params().next().is_some() {
         for ty in types.clone() {
-            generics
-                .make_where_clause()
-                .predicates
-                .push(parse_quote!(#ty: #argument));
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: #argument));
         }
     }
-    let fields: Vec<_> = types
-        .map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>))
-        .collect();
+    let fields: Vec<_> = types.map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>)).collect();
     let members: Vec<_> = data.fields.members().collect();
 
     let name = &input.ident;
-    let key_arguments = input
-        .generics
-        .params
-        .iter()
-        .map(|parameter| match parameter {
-            GenericParam::Lifetime(_) => quote!('_),
-            GenericParam::Type(syn::TypeParam { ident, .. })
-            | GenericParam::Const(syn::ConstParam { ident, .. }) => quote!(#ident),
-        });
+    let key_arguments = input.generics.params.iter().map(|parameter| match parameter {
+        GenericParam::Lifetime(_) => quote!('_),
+        GenericParam::Type(syn::TypeParam { ident, .. })
+        | GenericParam::Const(syn::ConstParam { ident, .. }) => quote!(#ident),
+    });
     let (parameters, _, bounds) = generics.split_for_impl();
     let (_, arguments, _) = input.generics.split_for_impl();
     Ok(quote! {

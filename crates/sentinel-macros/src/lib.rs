@@ -11,9 +11,7 @@ use syn::{Error, parse_macro_input};
 /// The struct has at most one lifetime, that of its buffers.
 #[proc_macro_derive(Command)]
 pub fn derive_command(input: TokenStream) -> TokenStream {
-    command::derive(parse_macro_input!(input))
-        .unwrap_or_else(Error::into_compile_error)
-        .into()
+    command::derive(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Declares a table: the handlers that a bus can run.
@@ -27,7 +25,5 @@ pub fn derive_command(input: TokenStream) -> TokenStream {
 /// The crate's build script must call `sentinel_build::build()`.
 #[proc_macro]
 pub fn table(input: TokenStream) -> TokenStream {
-    table::expand(parse_macro_input!(input))
-        .unwrap_or_else(Error::into_compile_error)
-        .into()
+    table::expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }

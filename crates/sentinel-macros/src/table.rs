@@ -46,10 +46,7 @@ impl Parse for Table {
 impl Parse for Entry {
     fn parse(input: ParseStream) -> Result<Self> {
         let handler = input.parse()?;
-        let opcode = input
-            .parse::<Option<Token![=]>>()?
-            .map(|_| input.parse())
-            .transpose()?;
+        let opcode = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
         Ok(Self { handler, opcode })
     }
 }
@@ -79,30 +76,17 @@ fn number(entries: &Punctuated<Entry, Token![,]>) -> Result<Vec<u32>> {
 }
 
 pub fn expand(table: Table) -> Result<TokenStream> {
-    let Table {
-        mut attributes,
-        visibility,
-        name,
-        state,
-        entries,
-    } = table;
+    let Table { mut attributes, visibility, name, state, entries } = table;
     let opcodes = number(&entries)?;
     let handlers: Vec<_> = entries.iter().map(|entry| &entry.handler).collect();
-    let names = handlers
-        .iter()
-        .map(|handler| handler.to_token_stream().to_string().replace(' ', ""));
-    let visits = handlers
-        .iter()
-        .map(|handler| quote_spanned!(handler.span()=> handler::<#handler, _>));
+    let names =
+        handlers.iter().map(|handler| handler.to_token_stream().to_string().replace(' ', ""));
+    let visits =
+        handlers.iter().map(|handler| quote_spanned!(handler.span()=> handler::<#handler, _>));
     if attributes.is_empty() {
         attributes.push(parse_quote!(#[doc = "A table of handlers."]));
     }
-    let entry = quote!(concat!(
-        "sentinel_",
-        env!("CARGO_CRATE_NAME"),
-        "_",
-        stringify!(#name)
-    ));
+    let entry = quote!(concat!("sentinel_", env!("CARGO_CRATE_NAME"), "_", stringify!(#name)));
     let internal = quote!(::sentinel_kernel::internal);
     Ok(quote! {
         #(#attributes)*

@@ -39,13 +39,8 @@ impl<T: Pod> Handler for CopyTo<'_, T> {
     type Scope = Grid;
 
     fn run(self, lanes: &Grid) -> Result<(), Fault> {
-        Fault::unless(
-            self.from.len() == self.to.len(),
-            "the buffers differ in length",
-        )?;
-        self.to
-            .share(lanes)
-            .update([self.from.view(lanes)], |_, [from]| from);
+        Fault::unless(self.from.len() == self.to.len(), "the buffers differ in length")?;
+        self.to.share(lanes).update([self.from.view(lanes)], |_, [from]| from);
         Ok(())
     }
 }
@@ -66,13 +61,8 @@ impl Handler for VectorAdd<'_> {
 
     fn run(self, lanes: &Grid) -> Result<(), Fault> {
         let len = self.sum.len();
-        Fault::unless(
-            self.a.len() == len && self.b.len() == len,
-            "the vectors differ in length",
-        )?;
-        self.sum
-            .share(lanes)
-            .update([self.a.view(lanes), self.b.view(lanes)], |_, [a, b]| a + b);
+        Fault::unless(self.a.len() == len && self.b.len() == len, "the vectors differ in length")?;
+        self.sum.share(lanes).update([self.a.view(lanes), self.b.view(lanes)], |_, [a, b]| a + b);
         Ok(())
     }
 }
@@ -93,9 +83,7 @@ impl Handler for Saxpy<'_> {
 
     fn run(self, lanes: &Grid) -> Result<(), Fault> {
         Fault::unless(self.x.len() == self.y.len(), "the vectors differ in length")?;
-        self.y
-            .share(lanes)
-            .update([self.x.view(lanes)], |y, [x]| y + self.a * x);
+        self.y.share(lanes).update([self.x.view(lanes)], |y, [x]| y + self.a * x);
         Ok(())
     }
 }

@@ -42,16 +42,12 @@ impl CheckPattern<'_> {
             whole,
             |element| element,
             |element, found| {
-                differs |= found.differs(Pixels::from_fn(|i| {
-                    expected(element as usize * Pixels::LEN + i)
-                }));
+                differs |= found
+                    .differs(Pixels::from_fn(|i| expected(element as usize * Pixels::LEN + i)));
             },
         );
         let (first, rest): (_, &[u16]) = (whole.len() * Pixels::LEN, bytemuck::cast_slice(rest));
-        differs
-            || lanes
-                .indices(pixels - first)
-                .any(|i| rest[i] != expected(first + i))
+        differs || lanes.indices(pixels - first).any(|i| rest[i] != expected(first + i))
     }
 }
 
@@ -59,10 +55,7 @@ impl Handler for CheckPattern<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        Fault::unless(
-            self.tally.len() == Self::TALLY_LEN,
-            "the tally has the wrong length",
-        )?;
+        Fault::unless(self.tally.len() == Self::TALLY_LEN, "the tally has the wrong length")?;
         let (corrupt, marks) = self.tally.view(lanes).split_at(1);
         for ((image, sequence), mark) in self.images.iter().zip(self.sequences.iter()).zip(marks) {
             // Of the lanes that find an image wrong, the first to mark it counts it.

@@ -45,10 +45,8 @@ impl Fragments<'_> {
         const LEN: u32 = Pixels::LEN as u32;
         let (packets, elements) = (self.packets.view(lanes), self.image.len() as u32);
         let first = self.span.first_pixel;
-        let (fragment, gap) = (
-            u32::from(self.span.fragment_pixels),
-            u32::from(self.span.gap_pixels),
-        );
+        let (fragment, gap) =
+            (u32::from(self.span.fragment_pixels), u32::from(self.span.gap_pixels));
         let mut places = self.image.share(lanes).into_iter();
 
         // The usual case: every element of the image is an aligned element of a payload.
@@ -106,17 +104,8 @@ impl Handler for Assemble<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self {
-            packets,
-            span,
-            image,
-        } = self;
-        Fragments {
-            packets,
-            span,
-            image,
-        }
-        .place(lanes, |_, pixel| pixel);
+        let Self { packets, span, image } = self;
+        Fragments { packets, span, image }.place(lanes, |_, pixel| pixel);
         Ok(())
     }
 }
@@ -138,18 +127,8 @@ impl Handler for Process<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self {
-            transform,
-            packets,
-            span,
-            image,
-        } = self;
-        Fragments {
-            packets,
-            span,
-            image,
-        }
-        .place(lanes, |_, pixel| transform.apply(pixel));
+        let Self { transform, packets, span, image } = self;
+        Fragments { packets, span, image }.place(lanes, |_, pixel| transform.apply(pixel));
         Ok(())
     }
 }

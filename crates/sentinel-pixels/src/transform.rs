@@ -31,10 +31,7 @@ pub struct Transform {
 
 impl Transform {
     /// Leaves each pixel as it is.
-    pub const IDENTITY: Self = Self {
-        scale: 1.0,
-        offset: 0.0,
-    };
+    pub const IDENTITY: Self = Self { scale: 1.0, offset: 0.0 };
 
     /// The transform, or `None` unless both numbers are finite.
     pub fn new(scale: f32, offset: f32) -> Option<Self> {

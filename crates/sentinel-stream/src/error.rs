@@ -31,12 +31,7 @@ pub enum Error {
          ends, or set fragment-bytes to {} at both ends",
         fitting_fragment(*mtu, *needed, *fragment_bytes)
     )]
-    Mtu {
-        link: String,
-        mtu: usize,
-        needed: usize,
-        fragment_bytes: usize,
-    },
+    Mtu { link: String, mtu: usize, needed: usize, fragment_bytes: usize },
     #[error("{} is not a pcap or pcapng capture{hint}", path.display())]
     NotACapture { path: PathBuf, hint: &'static str },
     #[error("cannot read the capture {}: {problem}", path.display())]
@@ -71,9 +66,6 @@ pub(crate) trait During<T> {
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, action: impl Into<String>) -> Result<T, Error> {
-        self.map_err(|cause| Error::System {
-            action: action.into(),
-            cause: cause.into(),
-        })
+        self.map_err(|cause| Error::System { action: action.into(), cause: cause.into() })
     }
 }

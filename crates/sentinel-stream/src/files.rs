@@ -5,11 +5,7 @@ use std::io;
 use std::path::Path;
 
 pub(crate) fn create(path: &Path, overwrite: bool) -> io::Result<File> {
-    let file = if overwrite {
-        File::create(path)
-    } else {
-        File::create_new(path)
-    };
+    let file = if overwrite { File::create(path) } else { File::create_new(path) };
     file.map_err(|cause| match cause.kind() {
         kind @ io::ErrorKind::AlreadyExists => {
             let message = format!("{} exists; pass --overwrite to replace it", path.display());
@@ -20,10 +16,7 @@ pub(crate) fn create(path: &Path, overwrite: bool) -> io::Result<File> {
 }
 
 pub(crate) fn error(verb: &str, path: &Path, cause: io::Error) -> io::Error {
-    io::Error::new(
-        cause.kind(),
-        format!("cannot {verb} {}: {cause}", path.display()),
-    )
+    io::Error::new(cause.kind(), format!("cannot {verb} {}: {cause}", path.display()))
 }
 
 /// The innermost error's message, which is the one that names what went wrong.

@@ -72,12 +72,8 @@ impl SlotPool {
         let len = image_bytes.div_ceil(size_of::<Pixels>());
         let all = queue.zeroed::<Pixels>(memory, len.saturating_mul(count))?;
         let gpu = (queue.config().backend == Backend::Cuda).then_some(queue.config().device);
-        let region = Region {
-            address: all.address(),
-            bytes: all.len() * size_of::<Pixels>(),
-            memory,
-            gpu,
-        };
+        let region =
+            Region { address: all.address(), bytes: all.len() * size_of::<Pixels>(), memory, gpu };
         let slots = Slots {
             free: all.into_chunks(len)?.into_iter().enumerate().collect(),
             generations: vec![0; count].into(),
@@ -121,11 +117,7 @@ impl SlotPool {
     /// sequence number thus lie side by side.
     pub fn take(&self, preferred: u64) -> Option<Lease> {
         let (slots, start) = (self.slots(), (preferred % self.count() as u64) as usize);
-        let (&index, _) = slots
-            .free
-            .range(start..)
-            .next()
-            .or(slots.free.first_key_value())?;
+        let (&index, _) = slots.free.range(start..).next().or(slots.free.first_key_value())?;
         self.lend(slots, index)
     }
 
@@ -151,23 +143,13 @@ impl SlotPool {
     fn lend(&self, mut slots: MutexGuard<'_, Slots>, index: usize) -> Option<Lease> {
         let buffer = slots.free.remove(&index)?;
         self.0.free.store(slots.free.len(), Ordering::Relaxed);
-        let id = SlotId {
-            index,
-            generation: slots.generations[index],
-        };
-        Some(Lease {
-            pool: self.clone(),
-            id,
-            buffer: Some(buffer),
-        })
+        let id = SlotId { index, generation: slots.generations[index] };
+        Some(Lease { pool: self.clone(), id, buffer: Some(buffer) })
     }
 
     fn give_back(&self, id: SlotId, buffer: Buffer<Pixels>) {
         let mut slots = self.slots();
-        assert_eq!(
-            slots.generations[id.index], id.generation,
-            "a slot was given back twice"
-        );
+        assert_eq!(slots.generations[id.index], id.generation, "a slot was given back twice");
         slots.generations[id.index] += 1;
         slots.free.insert(id.index, buffer);
         self.0.free.store(slots.free.len(), Ordering::Relaxed);
@@ -213,10 +195,7 @@ impl Lease {
         &mut self,
         range: impl RangeBounds<usize>,
     ) -> SliceMut<'_, Pixels, sentinel_host::Anywhere> {
-        self.buffer
-            .as_mut()
-            .expect("only taken on drop")
-            .slice_mut(range)
+        self.buffer.as_mut().expect("only taken on drop").slice_mut(range)
     }
 
     /// A handle through which a command reads and writes the slot.

@@ -30,28 +30,17 @@ impl<T: Serves<Key<CheckPattern<'static>>>> Validator<T> {
     /// A validator that expects the pattern after `transform`, and uses the bus's blocks in turn.
     pub fn new(bus: &Bus<T>, transform: Transform) -> Result<Self> {
         let blocks = Self::MAX_QUEUES.min(bus.config().blocks as usize);
-        let queues = (0..blocks).map(|_| {
-            Ok((
-                bus.queue()?,
-                bus.zeroed(Memory::Device, CheckPattern::TALLY_LEN)?,
-            ))
-        });
-        Ok(Self {
-            queues: queues.collect::<Result<_>>()?,
-            turn: 0,
-            transform,
-            checked: 0,
-        })
+        let queues = (0..blocks)
+            .map(|_| Ok((bus.queue()?, bus.zeroed(Memory::Device, CheckPattern::TALLY_LEN)?)));
+        Ok(Self { queues: queues.collect::<Result<_>>()?, turn: 0, transform, checked: 0 })
     }
 
     /// Starts checking images of one size, each given with the number that its source gave it. The
     /// leases may be dropped at once.
     pub fn check(&mut self, images: &[(u64, &Lease)]) -> Result<()> {
         for images in images.chunks(CheckPattern::MAX_IMAGES) {
-            let (sequences, handles): (Vec<_>, Vec<_>) = images
-                .iter()
-                .map(|&(sequence, slot)| (sequence, slot.read()))
-                .unzip();
+            let (sequences, handles): (Vec<_>, Vec<_>) =
+                images.iter().map(|&(sequence, slot)| (sequence, slot.read())).unzip();
             self.turn = (self.turn + 1) % self.queues.len();
             self.checked += images.len() as u64;
             let (queue, tally) = &mut self.queues[self.turn];
@@ -69,14 +58,8 @@ impl<T: Serves<Key<CheckPattern<'static>>>> Validator<T> {
 
     /// Waits for the checks so far.
     pub fn finish(&self) -> Result<Validation> {
-        let corrupt = self
-            .queues
-            .iter()
-            .map(|(_, tally)| Ok(tally.to_vec()?[0]))
-            .sum::<Result<_>>()?;
-        Ok(Validation {
-            checked: self.checked,
-            corrupt,
-        })
+        let corrupt =
+            self.queues.iter().map(|(_, tally)| Ok(tally.to_vec()?[0])).sum::<Result<_>>()?;
+        Ok(Validation { checked: self.checked, corrupt })
     }
 }

@@ -86,21 +86,12 @@ fn config(width: usize, height: usize) -> ProducerConfig {
 
 impl Rig {
     fn new(backend: Backend, slots: usize, config: ProducerConfig) -> Self {
-        let (bus, geometry) = (
-            Bus::open_with(bus_config(backend)).unwrap(),
-            config.geometry,
-        );
+        let (bus, geometry) = (Bus::open_with(bus_config(backend)).unwrap(), config.geometry);
         let pool = SlotPool::new(&bus, Memory::Device, slots, geometry.image_bytes()).unwrap();
         let (log, notices) = mpsc::channel();
         let producer =
             Producer::listen(&pool, config, move |notice| drop(log.send(notice))).unwrap();
-        Self {
-            producer,
-            bus,
-            pool,
-            geometry,
-            notices,
-        }
+        Self { producer, bus, pool, geometry, notices }
     }
 
     fn small(backend: Backend) -> Self {
@@ -128,17 +119,8 @@ impl Rig {
     }
 
     fn paint(&mut self, sequence: u64) -> Lease {
-        let mut slot = self
-            .producer
-            .lease(PATIENCE)
-            .unwrap()
-            .expect("a slot came back");
-        self.bus
-            .submit(PaintPattern {
-                sequence,
-                image: slot.write(),
-            })
-            .unwrap();
+        let mut slot = self.producer.lease(PATIENCE).unwrap().expect("a slot came back");
+        self.bus.submit(PaintPattern { sequence, image: slot.write() }).unwrap();
         slot
     }
 
@@ -152,10 +134,7 @@ impl Rig {
     /// Ends the stream, and checks that every image and every slot is accounted for.
     fn finish(&mut self) -> ProducerStats {
         let stats = self.producer.finish().unwrap();
-        assert_eq!(
-            stats.generated,
-            stats.delivered + stats.dropped + stats.unknown
-        );
+        assert_eq!(stats.generated, stats.delivered + stats.dropped + stats.unknown);
         assert_eq!(self.pool.free(), self.pool.count());
         stats
     }
@@ -165,17 +144,12 @@ impl Rig {
 fn checked(image: &Image) -> u64 {
     let (sequence, pixels) = (image.sequence(), image.pixels().unwrap());
     let expected = (0..pixels.len()).map(|index| pattern::pixel(sequence, index));
-    assert!(
-        expected.eq(pixels.iter().copied()),
-        "image {sequence} differs"
-    );
+    assert!(expected.eq(pixels.iter().copied()), "image {sequence} differs");
     sequence
 }
 
 fn next(receiver: &mut Receiver) -> Image {
-    let Poll::Ready(Some(image)) = receiver.poll(PATIENCE).unwrap() else {
-        panic!("no image")
-    };
+    let Poll::Ready(Some(image)) = receiver.poll(PATIENCE).unwrap() else { panic!("no image") };
     checked(&image);
     image
 }
@@ -195,9 +169,7 @@ fn a_slow_receiver_gets_every_image_of_a_waiting_producer(backend: Backend) {
         let receiver = rig.receiver(slots);
         let consumer = thread::spawn(|| {
             let slowly = receiver.inspect(|_| thread::sleep(Duration::from_micros(300)));
-            slowly
-                .map(|image| checked(&image.unwrap()))
-                .collect::<Vec<_>>()
+            slowly.map(|image| checked(&image.unwrap())).collect::<Vec<_>>()
         });
         rig.send(0..600);
         assert_eq!(rig.finish().delivered, 600);
@@ -207,14 +179,8 @@ fn a_slow_receiver_gets_every_image_of_a_waiting_producer(backend: Backend) {
 
 fn a_slow_receiver_sees_dropped_images_as_gaps(backend: Backend) {
     for slots in [1, 4, 16, 256] {
-        let mut rig = Rig::new(
-            backend,
-            32,
-            ProducerConfig {
-                overflow: Overflow::Drop,
-                ..config(64, 32)
-            },
-        );
+        let mut rig =
+            Rig::new(backend, 32, ProducerConfig { overflow: Overflow::Drop, ..config(64, 32) });
         let mut receiver = rig.receiver(slots as usize);
         rig.send(0..300);
         let stats = rig.finish();
@@ -252,10 +218,7 @@ fn a_batch_lands_between_images_that_are_held(backend: Backend) {
     rig.bus.signal(&fence).unwrap();
     rig.finish();
     assert_eq!(rest(&mut receiver), Vec::from_iter(16..24));
-    assert!(
-        receiver.stats().messages - messages < 8,
-        "no message was scattered"
-    );
+    assert!(receiver.stats().messages - messages < 8, "no message was scattered");
     images.iter().for_each(|image| _ = checked(image));
 }
 
@@ -275,24 +238,13 @@ fn an_image_whose_work_failed_is_never_sent(backend: Backend) {
     rig.send([0]);
 
     // This handler panics, since the slot has fewer pixels than it is told.
-    let (slot, mut corrupt) = (
-        rig.paint(1),
-        rig.bus
-            .zeroed(Memory::Device, CheckPattern::TALLY_LEN)
-            .unwrap(),
-    );
+    let (slot, mut corrupt) =
+        (rig.paint(1), rig.bus.zeroed(Memory::Device, CheckPattern::TALLY_LEN).unwrap());
     let (images, sequences) = ([slot.read()], [1]);
     let (images, sequences) = (List::new(&images), List::new(&sequences));
     let (pixels, transform, corrupt) = (u32::MAX, Transform::IDENTITY, corrupt.atomics());
     rig.bus
-        .submit(CheckPattern {
-            images,
-            sequences,
-            pixels,
-            transform,
-            tally: corrupt,
-            serial: 1,
-        })
+        .submit(CheckPattern { images, sequences, pixels, transform, tally: corrupt, serial: 1 })
         .unwrap();
     drop(slot);
     rig.send([1]);
@@ -304,10 +256,7 @@ fn an_image_whose_work_failed_is_never_sent(backend: Backend) {
     let consumer = thread::spawn(move || rest(&mut receiver));
     let stats = rig.finish();
     assert_eq!((stats.failed, stats.dropped), (2, 2));
-    assert_eq!(
-        consumer.join().unwrap(),
-        Vec::from_iter([0].into_iter().chain(3..40))
-    );
+    assert_eq!(consumer.join().unwrap(), Vec::from_iter([0].into_iter().chain(3..40)));
 }
 
 /// `hold` starts work that goes on until the function that it returns is called.
@@ -338,9 +287,7 @@ fn fences_hold_back_an_image_and_its_credit(backend: Backend) {
     work_holds_back_an_image_and_its_credit(Rig::small(backend), |rig| {
         let mut queue = rig.bus.queue().unwrap();
         let fence = queue.fence(ids.next().unwrap()).unwrap();
-        (After::fence(&fence, 1), move || {
-            _ = queue.signal(&fence).unwrap()
-        })
+        (After::fence(&fence, 1), move || _ = queue.signal(&fence).unwrap())
     });
 }
 
@@ -355,9 +302,7 @@ fn streams_hold_back_an_image_and_its_credit(backend: Backend) {
     let stream = Stream::new(StreamFlags::DEFAULT, None).unwrap();
     work_holds_back_an_image_and_its_credit(rig, |_| {
         let (go, wait) = mpsc::channel::<()>();
-        stream
-            .add_callback(Box::new(move || _ = wait.recv()))
-            .unwrap();
+        stream.add_callback(Box::new(move || _ = wait.recv())).unwrap();
         (After::stream(&stream).unwrap(), || drop(go))
     });
 }
@@ -369,40 +314,22 @@ fn a_dropped_producer_is_an_error_to_its_receiver(backend: Backend) {
     let image = next(&mut receiver);
     drop(rig.producer);
     assert_eq!(rig.pool.free(), rig.pool.count());
-    assert!(matches!(
-        receiver.find_map(Result::err),
-        Some(Error::ProducerLost(_))
-    ));
+    assert!(matches!(receiver.find_map(Result::err), Some(Error::ProducerLost(_))));
     drop((receiver, rig.bus));
     assert_eq!(checked(&image), 0, "an image outlives its receiver");
 }
 
 fn misuse_is_refused(backend: Backend) {
     let stop: &AtomicBool = Box::leak(Box::default());
-    let mut rig = Rig::new(
-        backend,
-        4,
-        ProducerConfig {
-            images: Some(10),
-            stop,
-            ..config(64, 32)
-        },
-    );
+    let mut rig = Rig::new(backend, 4, ProducerConfig { images: Some(10), stop, ..config(64, 32) });
     rig.send([5]);
     let other = SlotPool::new(&rig.bus, Memory::Device, 1, rig.pool.image_bytes()).unwrap();
     for (sequence, slot, error) in [
         (5, rig.paint(5), "sequence number 5 is not in 6..10"),
         (10, rig.paint(10), "sequence number 10 is not in 6..10"),
-        (
-            6,
-            other.take(0).unwrap(),
-            "the slot is not of the producer's pool",
-        ),
+        (6, other.take(0).unwrap(), "the slot is not of the producer's pool"),
     ] {
-        assert_eq!(
-            rig.producer.send(sequence, slot).unwrap_err().to_string(),
-            error
-        );
+        assert_eq!(rig.producer.send(sequence, slot).unwrap_err().to_string(), error);
     }
     assert!(Producer::listen(&rig.pool, config(8, 8), drop).is_err());
 
@@ -410,10 +337,7 @@ fn misuse_is_refused(backend: Backend) {
     stop.store(true, Ordering::Relaxed);
     let stats = rig.producer.finish().unwrap();
     assert_eq!((stats.generated, stats.dropped), (1, 1));
-    assert_eq!(
-        rig.producer.lease(PATIENCE).unwrap_err().to_string(),
-        "the stream is over"
-    );
+    assert_eq!(rig.producer.lease(PATIENCE).unwrap_err().to_string(), "the stream is over");
 }
 
 /// A receiver that is played by hand, and fetches no image.
@@ -426,12 +350,7 @@ impl Impostor {
     }
 
     fn say(&mut self, epoch: u64, body: Body) -> Option<Control> {
-        let control = Control {
-            version: Version::V1_0,
-            epoch,
-            memory: MemoryKind::Device,
-            body,
-        };
+        let control = Control { version: Version::V1_0, epoch, memory: MemoryKind::Device, body };
         self.0.send(CONTROL_ID, &control.encode(), Vec::new());
         self.answer()
     }
@@ -453,25 +372,12 @@ impl Impostor {
 
 fn peers_that_misbehave_cost_no_slot(backend: Backend) {
     let timeout = Duration::from_secs(2);
-    let mut rig = Rig::new(
-        backend,
-        4,
-        ProducerConfig {
-            images: Some(4),
-            timeout,
-            ..config(256, 256)
-        },
-    );
+    let mut rig =
+        Rig::new(backend, 4, ProducerConfig { images: Some(4), timeout, ..config(256, 256) });
     rig.send(0..4);
     let address = rig.producer.address();
     let is_refusal = |answer: Option<Control>| {
-        matches!(
-            answer.unwrap().body,
-            Body::Reject {
-                reason: Reason::Mismatch,
-                ..
-            }
-        )
+        matches!(answer.unwrap().body, Body::Reject { reason: Reason::Mismatch, .. })
     };
 
     assert!(Impostor::connect(address).answer().is_none());
@@ -480,28 +386,14 @@ fn peers_that_misbehave_cost_no_slot(backend: Backend) {
     let mut garbled = Impostor::connect(address);
     garbled.0.send(CONTROL_ID, b"DQUC", Vec::new());
     assert!(is_refusal(garbled.answer()));
-    assert!(
-        rig.notice()
-            .ends_with("a header of the wrong length, 4 bytes")
-    );
+    assert!(rig.notice().ends_with("a header of the wrong length, 4 bytes"));
 
     let mut greedy = Impostor::connect(address);
-    let terms = Terms {
-        images: 4,
-        slots: 2,
-        image_bytes: 131_072,
-        ..Terms::default()
-    };
+    let terms = Terms { images: 4, slots: 2, image_bytes: 131_072, ..Terms::default() };
     let accept = greedy.say(0, Body::Hello { nonce: 9, terms }).unwrap();
     assert_eq!(accept.body, Body::Accept { nonce: 9, terms });
     assert!(rig.notice().contains("protocol 1.0"));
-    assert!(is_refusal(greedy.say(
-        accept.epoch,
-        Body::Credit {
-            released: 3,
-            delivered: 0
-        }
-    )));
+    assert!(is_refusal(greedy.say(accept.epoch, Body::Credit { released: 3, delivered: 0 })));
     assert!(rig.notice().ends_with("more credit than it has"));
     drop((garbled, greedy));
 

@@ -145,9 +145,7 @@ impl<P: Piece> Connection<P> {
             self.inbox.worker.progress();
             self.next_event()
         });
-        event
-            .transpose()
-            .inspect_err(|error| self.failure = Some(error.clone()))
+        event.transpose().inspect_err(|error| self.failure = Some(error.clone()))
     }
 
     fn next_event(&mut self) -> Option<Result<Event<P>>> {
@@ -156,9 +154,8 @@ impl<P: Piece> Connection<P> {
             self.offer = offer;
             return Some(Ok(Event::Message(message)));
         }
-        let (status, done) = (self.inbox.status(), |transfer: &mut Transfer<P>| {
-            transfer.request.is_done()
-        });
+        let (status, done) =
+            (self.inbox.status(), |transfer: &mut Transfer<P>| transfer.request.is_done());
         let event = if let Some(transfer) = self.receives.pop_front_if(done) {
             transfer.finish("receiving").map(Event::Received)
         } else if let Some(transfer) = self.sends.pop_front_if(done) {
@@ -188,8 +185,7 @@ impl<P: Piece> Connection<P> {
             field_mask: sys::UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR.into(),
             ..Default::default()
         };
-        self.query(&mut attributes)
-            .then(|| socket_address(&attributes.remote_sockaddr))?
+        self.query(&mut attributes).then(|| socket_address(&attributes.remote_sockaddr))?
     }
 
     /// The transports that UCX picked, as `transport/device`. They are final once a message has
@@ -205,11 +201,7 @@ impl<P: Piece> Connection<P> {
             },
             ..Default::default()
         };
-        let count = if self.query(&mut attributes) {
-            attributes.transports.num_entries
-        } else {
-            0
-        };
+        let count = if self.query(&mut attributes) { attributes.transports.num_entries } else { 0 };
         let mut names = Vec::new();
         for entry in &entries[..count as usize] {
             // SAFETY: UCX has set both to strings that live as long as the context.

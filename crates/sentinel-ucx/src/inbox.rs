@@ -67,17 +67,11 @@ impl Inbox {
             let status = unsafe { ucp().ucp_worker_set_am_recv_handler(worker.raw(), &params) };
             check("setting a message handler", status)?;
         }
-        Ok(Self {
-            worker,
-            _routes: routes,
-        })
+        Ok(Self { worker, _routes: routes })
     }
 
     pub fn error_handler(&self) -> sys::ucp_err_handler {
-        sys::ucp_err_handler {
-            cb: Some(on_failure),
-            arg: self.worker.callback_argument(),
-        }
+        sys::ucp_err_handler { cb: Some(on_failure), arg: self.worker.callback_argument() }
     }
 
     pub fn next(&self) -> Option<(Message, Option<Offer>)> {
@@ -85,10 +79,7 @@ impl Inbox {
     }
 
     pub fn status(&self) -> Result<()> {
-        check(
-            "the connection failed",
-            self.worker.mail(|mail| mail.status),
-        )
+        check("the connection failed", self.worker.mail(|mail| mail.status))
     }
 }
 
@@ -108,24 +99,12 @@ unsafe extern "C" fn on_message(
         _ => unsafe { slice::from_raw_parts(header.cast(), header_bytes) }.to_vec(),
     };
     let rendezvous = params.recv_attr & u64::from(sys::UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
-    let message = Message {
-        id: route.id,
-        header,
-        payload_bytes,
-        rendezvous,
-    };
-    let offer = rendezvous.then_some(Offer {
-        descriptor,
-        bytes: payload_bytes,
-    });
+    let message = Message { id: route.id, header, payload_bytes, rendezvous };
+    let offer = rendezvous.then_some(Offer { descriptor, bytes: payload_bytes });
     // SAFETY: the route holds this worker's argument.
     unsafe { Worker::<Mail>::post(route.mail, |mail| mail.messages.push_back((message, offer))) };
     // "In progress" keeps the descriptor valid.
-    if rendezvous {
-        sys::UCS_INPROGRESS
-    } else {
-        sys::UCS_OK
-    }
+    if rendezvous { sys::UCS_INPROGRESS } else { sys::UCS_OK }
 }
 
 unsafe extern "C" fn on_failure(mail: *mut c_void, _: sys::ucp_ep_h, status: sys::ucs_status_t) {

@@ -55,9 +55,7 @@ fn version_of(ucp: &sys::Ucp) -> (u32, u32, u32) {
 
 /// The library, for code that holds a context and so knows that it loaded.
 pub(crate) fn ucp() -> &'static sys::Ucp {
-    LIBRARY
-        .as_ref()
-        .expect("a context exists only once UCX has loaded")
+    LIBRARY.as_ref().expect("a context exists only once UCX has loaded")
 }
 
 pub(crate) fn check(action: &'static str, status: sys::ucs_status_t) -> Result<()> {
@@ -73,7 +71,5 @@ pub(crate) fn check(action: &'static str, status: sys::ucs_status_t) -> Result<(
 /// `string` must point to a C string.
 pub(crate) unsafe fn text(string: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }
-        .to_string_lossy()
-        .into_owned()
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }

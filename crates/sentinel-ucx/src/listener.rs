@@ -43,11 +43,7 @@ impl Listener {
             unsafe { ucp().ucp_listener_create(worker.raw(), &params, &mut raw) }
         });
         check("listening", status)?;
-        Ok(Self {
-            raw,
-            worker,
-            region: region.clone(),
-        })
+        Ok(Self { raw, worker, region: region.clone() })
     }
 
     /// The address in use, with the port that was picked if it was given as 0.
@@ -79,9 +75,7 @@ impl Listener {
 
     /// Turns away a client, if one is waiting, and says whether one was.
     pub fn reject(&mut self) -> bool {
-        self.next_request()
-            .map(|request| self.deny(request))
-            .is_some()
+        self.next_request().map(|request| self.deny(request)).is_some()
     }
 
     fn next_request(&self) -> Option<sys::ucp_conn_request_h> {

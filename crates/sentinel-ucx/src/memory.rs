@@ -78,13 +78,7 @@ impl Region {
         };
         check(action, status)?;
         let (context, _owner) = (context.clone(), Box::new(owner));
-        Ok(Self(Arc::new(Mapping {
-            handle,
-            span,
-            memory_type,
-            context,
-            _owner,
-        })))
+        Ok(Self(Arc::new(Mapping { handle, span, memory_type, context, _owner })))
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -128,11 +122,7 @@ impl Block {
         let start = (allocation.as_ptr() as usize).next_multiple_of(PAGE);
         let padding = start - allocation.as_ptr() as usize;
         let blocks = (0..count)
-            .map(|i| Self {
-                allocation: allocation.clone(),
-                offset: padding + i * length,
-                length,
-            })
+            .map(|i| Self { allocation: allocation.clone(), offset: padding + i * length, length })
             .collect();
         // SAFETY: the span lies in the allocation.
         let region = unsafe {

@@ -869,13 +869,7 @@ impl Ucp {
         context_p: *mut ucp_context_h,
     ) -> ucs_status_t {
         unsafe {
-            (self.ucp_init_version)(
-                api_major_version,
-                api_minor_version,
-                params,
-                config,
-                context_p,
-            )
+            (self.ucp_init_version)(api_major_version, api_minor_version, params, config, context_p)
         }
     }
     pub unsafe fn ucp_cleanup(&self, context_p: ucp_context_h) {

@@ -18,14 +18,10 @@ impl Request {
     /// `result` must be what a `_nbx` call returned, and its worker must outlive the request.
     pub unsafe fn new(result: sys::ucs_status_ptr_t) -> Self {
         match result as isize {
-            code if (sys::UCS_ERR_LAST.into()..=0).contains(&code) => Self {
-                pending: None,
-                status: code as _,
-            },
-            _ => Self {
-                pending: NonNull::new(result),
-                status: sys::UCS_INPROGRESS,
-            },
+            code if (sys::UCS_ERR_LAST.into()..=0).contains(&code) => {
+                Self { pending: None, status: code as _ }
+            }
+            _ => Self { pending: NonNull::new(result), status: sys::UCS_INPROGRESS },
         }
     }
 
@@ -61,18 +57,12 @@ impl<P: Piece> Transfer<P> {
     ) -> Self {
         let mut runs = Vec::<sys::ucp_dt_iov_t>::new();
         for span in pieces.iter().map(P::span) {
-            assert!(
-                region.contains(&span),
-                "a piece lies outside the connection's region"
-            );
+            assert!(region.contains(&span), "a piece lies outside the connection's region");
             match runs.last_mut() {
                 Some(run) if run.buffer as usize + run.length == span.start => {
                     run.length += span.len();
                 }
-                _ => runs.push(sys::ucp_dt_iov {
-                    buffer: span.start as _,
-                    length: span.len(),
-                }),
+                _ => runs.push(sys::ucp_dt_iov { buffer: span.start as _, length: span.len() }),
             }
         }
         let mut params = sys::ucp_request_param_t::default();
@@ -88,11 +78,7 @@ impl<P: Piece> Transfer<P> {
                 start(runs.as_mut_ptr().cast(), runs.len(), params)
             }
         };
-        Self {
-            request,
-            pieces,
-            _runs: runs,
-        }
+        Self { request, pieces, _runs: runs }
     }
 
     /// The pieces of a transfer that is done, if it succeeded.

@@ -31,11 +31,7 @@ impl<M: Default> Worker<M> {
         // SAFETY: the context is live, and the worker keeps it so.
         let status = unsafe { ucp().ucp_worker_create(context.raw(), &params, &mut raw) };
         check("creating a UCX worker", status)?;
-        Ok(Self {
-            raw,
-            mailbox: Rc::default(),
-            _context: context.clone(),
-        })
+        Ok(Self { raw, mailbox: Rc::default(), _context: context.clone() })
     }
 }
 
@@ -82,10 +78,7 @@ pub(crate) fn with_address<T>(
     call: impl FnOnce(sys::ucs_sock_addr) -> T,
 ) -> T {
     let storage = SockaddrStorage::from(address);
-    call(sys::ucs_sock_addr {
-        addr: storage.as_ptr().cast(),
-        addrlen: storage.len(),
-    })
+    call(sys::ucs_sock_addr { addr: storage.as_ptr().cast(), addrlen: storage.len() })
 }
 
 pub(crate) fn socket_address(storage: &sys::sockaddr_storage) -> Option<SocketAddr> {

@@ -91,14 +91,9 @@ fn a_payload_lands_in_scattered_pieces() {
 
     let message = next_message(&mut server, &mut client);
     assert_eq!((message.id, &message.header[..]), (ID, &b"two blocks"[..]));
-    assert_eq!(
-        (message.payload_bytes, message.rendezvous),
-        (2 * BLOCK, true)
-    );
+    assert_eq!((message.payload_bytes, message.rendezvous), (2 * BLOCK, true));
     server.receive(targets);
-    let Event::Received(targets) = next(&mut server, &mut client) else {
-        panic!("not received")
-    };
+    let Event::Received(targets) = next(&mut server, &mut client) else { panic!("not received") };
     assert!(*targets[0] == [1; BLOCK] && *targets[1] == [2; BLOCK]);
     assert!(!server.transports().is_empty());
     assert!(server.peer_address().unwrap().ip().is_loopback());

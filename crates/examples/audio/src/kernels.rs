@@ -18,10 +18,7 @@ unsafe extern "ptx-kernel" fn filter(
 ) {
     // SAFETY: promised by the caller.
     unsafe {
-        let (inputs, filters) = (
-            from_raw_parts(inputs, channels),
-            from_raw_parts(filters, count),
-        );
+        let (inputs, filters) = (from_raw_parts(inputs, channels), from_raw_parts(filters, count));
         let voice = _thread_idx_x() as usize;
         *outputs.add(voice) = model::filter(inputs, filters, voice, &mut *histories.add(voice));
     }
@@ -31,10 +28,8 @@ unsafe extern "ptx-kernel" fn filter(
 unsafe extern "ptx-kernel" fn mix(bands: *const f32, gains: &[f32; BANDS], output: *mut f32) {
     // SAFETY: promised by the caller.
     unsafe {
-        let (bands, index) = (
-            from_raw_parts(bands, BANDS * _block_dim_x() as usize),
-            _thread_idx_x() as usize,
-        );
+        let (bands, index) =
+            (from_raw_parts(bands, BANDS * _block_dim_x() as usize), _thread_idx_x() as usize);
         *output.add(index) = model::mix(bands, gains, index);
     }
 }

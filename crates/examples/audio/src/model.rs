@@ -41,10 +41,7 @@ pub fn filter(
     let (voice, channels) = (voice as u32, inputs.len() as u32);
     let Signal(mut samples) = inputs[(voice % channels) as usize];
     let Biquad { b, minus_a } = filters[(voice / channels) as usize];
-    let History {
-        inputs: mut x,
-        outputs: mut y,
-    } = *history;
+    let History { inputs: mut x, outputs: mut y } = *history;
     for sample in &mut samples {
         // The last output comes in last, so each sample waits for one operation on the one before.
         let fed = mul_add(b[0], *sample, mul_add(b[1], x[1], b[2] * x[0]));
@@ -52,10 +49,7 @@ pub fn filter(
         (x, y) = ([x[1], *sample], [y[1], output]);
         *sample = output;
     }
-    *history = History {
-        inputs: x,
-        outputs: y,
-    };
+    *history = History { inputs: x, outputs: y };
     Signal(samples)
 }
 

@@ -13,16 +13,8 @@ const STIFFNESS: f32 = 0.25;
 const INERTIA: f32 = 0.9995;
 
 /// Rows down and columns to the right.
-const NEIGHBOURS: [(i32, i32); 8] = [
-    (-1, -1),
-    (-1, 0),
-    (-1, 1),
-    (0, -1),
-    (0, 1),
-    (1, -1),
-    (1, 0),
-    (1, 1),
-];
+const NEIGHBOURS: [(i32, i32); 8] =
+    [(-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1)];
 
 /// A position or an acceleration: x, y (up) and z, padded for one wide load.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -46,23 +38,13 @@ pub fn advance(
     // The padding is worked on too, so that each position is one load.
     let pushed = [acceleration[0], acceleration[1], acceleration[2], 0.0];
     let mut shift = each_axis(|axis| {
-        mul_add(
-            here[axis] - before.0[axis],
-            INERTIA,
-            pushed[axis] * (STEP_SECONDS * STEP_SECONDS),
-        )
+        mul_add(here[axis] - before.0[axis], INERTIA, pushed[axis] * (STEP_SECONDS * STEP_SECONDS))
     });
     for &(down, right) in &NEIGHBOURS {
-        let (row, column) = (
-            row.wrapping_add_signed(down),
-            column.wrapping_add_signed(right),
-        );
+        let (row, column) = (row.wrapping_add_signed(down), column.wrapping_add_signed(right));
         // Beyond the edge a particle is its own neighbour, which exerts no force.
-        let neighbour = if row < side && column < side {
-            row * side + column
-        } else {
-            index as u32
-        };
+        let neighbour =
+            if row < side && column < side { row * side + column } else { index as u32 };
         let Vector(there) = now[neighbour.min(now.len() as u32 - 1) as usize];
         let span = each_axis(|axis| there[axis] - here[axis]);
         let squared = span.iter().fold(0.0, |sum, &part| mul_add(part, part, sum));

@@ -43,17 +43,13 @@ impl Neuron {
     /// Its activation in the first layer.
     #[inline(always)]
     pub fn sense(&self, observation: Observation) -> f32 {
-        saturate(sum::<4>(|i, total| {
-            mul_add(self.first[i], observation[i], total)
-        }))
+        saturate(sum::<4>(|i, total| mul_add(self.first[i], observation[i], total)))
     }
 
     /// Its activation in the second, from those of the first.
     #[inline(always)]
     pub fn relay(&self, sensed: impl Fn(usize) -> f32) -> f32 {
-        saturate(sum::<WIDTH>(|i, total| {
-            mul_add(self.second[i], sensed(i), total)
-        }))
+        saturate(sum::<WIDTH>(|i, total| mul_add(self.second[i], sensed(i), total)))
     }
 
     /// Its part of the force.

@@ -35,19 +35,9 @@ impl Handler for Correct<'_> {
     type Scope = Block;
 
     fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self {
-            calibration,
-            packets,
-            span,
-            image,
-        } = self;
+        let Self { calibration, packets, span, image } = self;
         let calibration = calibration.view(lanes);
-        Fragments {
-            packets,
-            span,
-            image,
-        }
-        .place(lanes, |index, pixel| {
+        Fragments { packets, span, image }.place(lanes, |index, pixel| {
             let Calibration { dark, gain } = calibration[index];
             to_pixel((to_float(pixel) - dark) * gain)
         });
@@ -72,28 +62,8 @@ pub fn pipeline(
 
     let bus = sentinel_host::Bus::open_with(bus_config(backend))?;
     let calibration = bus.upload(calibration)?;
-    let stage = Stage::new(
-        move |queue,
-              Fragments {
-                  packets,
-                  span,
-                  image,
-              }| {
-            queue.submit(Correct {
-                calibration: calibration.read(),
-                packets,
-                span,
-                image,
-            })
-        },
-    );
-    Pipeline::new(
-        &bus,
-        input,
-        stage,
-        &PipelineConfig {
-            geometry,
-            ..PipelineConfig::default()
-        },
-    )
+    let stage = Stage::new(move |queue, Fragments { packets, span, image }| {
+        queue.submit(Correct { calibration: calibration.read(), packets, span, image })
+    });
+    Pipeline::new(&bus, input, stage, &PipelineConfig { geometry, ..PipelineConfig::default() })
 }

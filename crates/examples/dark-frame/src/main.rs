@@ -14,10 +14,7 @@ const GEOMETRY: Geometry = Geometry::STANDARD;
 fn calibration(index: usize) -> Calibration {
     let (column, row) = (index % GEOMETRY.width(), index / GEOMETRY.width());
     let from_centre = (column as f32 / 128.0 - 1.0).hypot(row as f32 / 128.0 - 1.0);
-    Calibration {
-        dark: 900.0 + 25.0 * (column % 8) as f32,
-        gain: 1.0 + 0.1 * from_centre.powi(2),
-    }
+    Calibration { dark: 900.0 + 25.0 * (column % 8) as f32, gain: 1.0 + 0.1 * from_centre.powi(2) }
 }
 
 fn run() -> Result<(), Error> {
@@ -30,17 +27,8 @@ fn run() -> Result<(), Error> {
     println!("on the {backend} backend");
     for image in pipeline(backend, input, GEOMETRY, &calibration)? {
         let image = image?;
-        let total: u64 = image
-            .slot
-            .pixels()?
-            .iter()
-            .map(|&pixel| u64::from(pixel))
-            .sum();
-        println!(
-            "image {}: mean {:.1}",
-            image.sequence,
-            total as f64 / GEOMETRY.pixels() as f64
-        );
+        let total: u64 = image.slot.pixels()?.iter().map(|&pixel| u64::from(pixel)).sum();
+        println!("image {}: mean {:.1}", image.sequence, total as f64 / GEOMETRY.pixels() as f64);
     }
     Ok(())
 }

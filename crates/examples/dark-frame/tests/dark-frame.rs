@@ -11,19 +11,14 @@ fn main() {
         let name = format!("{backend}::each_pixel_gets_its_own_correction");
         Trial::test(name, move || test(backend)).with_ignored_flag(backend.describe(0).is_err())
     };
-    libtest_mimic::run(
-        &Arguments::from_args(),
-        [Backend::Cpu, Backend::Cuda].map(trial).into(),
-    )
-    .exit();
+    libtest_mimic::run(&Arguments::from_args(), [Backend::Cpu, Backend::Cuda].map(trial).into())
+        .exit();
 }
 
 fn test(backend: Backend) -> Result<(), Failed> {
     for geometry in [Geometry::STANDARD, Geometry::new(333, 257, 1434, None)?] {
-        let of_pixel = |i| Calibration {
-            dark: (i % 1009) as f32,
-            gain: 0.5 + (i % 101) as f32 / 64.0,
-        };
+        let of_pixel =
+            |i| Calibration { dark: (i % 1009) as f32, gain: 0.5 + (i % 101) as f32 / 64.0 };
         let calibration: Vec<_> = (0..geometry.pixels()).map(of_pixel).collect();
         let input = Box::new(Generated::new(&geometry, 1 << 20, Some(5))?);
         let images =

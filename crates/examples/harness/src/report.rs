@@ -33,11 +33,7 @@ struct Row {
 impl Report {
     /// An empty table. With a deadline, it counts the times that are longer.
     pub fn new(title: String, deadline: Option<Duration>) -> Self {
-        Self {
-            title,
-            deadline,
-            rows: Vec::new(),
-        }
+        Self { title, deadline, rows: Vec::new() }
     }
 
     /// Adds a row, unless there are no times.
@@ -61,17 +57,10 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const QUANTILES: [(&str, f64); 5] = [
-            ("p50", 0.5),
-            ("p90", 0.9),
-            ("p99", 0.99),
-            ("p99.9", 0.999),
-            ("max", 1.0),
-        ];
+        const QUANTILES: [(&str, f64); 5] =
+            [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
         write!(f, "{}\n{:<10}", self.title, "µs")?;
-        QUANTILES
-            .iter()
-            .try_for_each(|(name, _)| write!(f, "{name:>10}"))?;
+        QUANTILES.iter().try_for_each(|(name, _)| write!(f, "{name:>10}"))?;
         if let Some(deadline) = self.deadline {
             write!(f, "   missed deadlines of {deadline:.2?}")?;
         }
@@ -110,13 +99,7 @@ mod tests {
         report.add(Way::Graph, micros([5, 5, 50]));
         let text = report.to_string();
         let endings = ["0 of 3", "2 of 3", "1 of 3"];
-        assert!(
-            text.lines()
-                .skip(2)
-                .zip(endings)
-                .all(|(line, end)| line.ends_with(end)),
-            "{text}"
-        );
+        assert!(text.lines().skip(2).zip(endings).all(|(line, end)| line.ends_with(end)), "{text}");
         assert!(text.contains("2.50 times"), "{text}");
     }
 }

@@ -28,11 +28,7 @@ pub fn run() -> Result<f32> {
     let ones = bus.upload(&[1.0; LEN])?;
     let mut y = bus.zeroed(Memory::Device, LEN)?;
     for _ in 0..ROUNDS {
-        bus.submit(Saxpy {
-            a: 1.0,
-            x: ones.read(),
-            y: y.write(),
-        })?;
+        bus.submit(Saxpy { a: 1.0, x: ones.read(), y: y.write() })?;
         // The stream waits for the command above, and the next command for the stream.
         bus.lend(&stream, [y.slice_mut(..).into()], |[y]| {
             // SAFETY: the buffer has an element for each thread, and is lent for writing.

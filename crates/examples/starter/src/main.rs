@@ -5,17 +5,10 @@ use starter::{Clamp, Handlers};
 
 fn main() -> Result<()> {
     let backend = Backend::detect();
-    let mut bus = Bus::<Handlers>::open_with(Config {
-        backend,
-        ..Config::default()
-    })?;
+    let mut bus = Bus::<Handlers>::open_with(Config { backend, ..Config::default() })?;
 
     let mut values = bus.pinned(&[-2.0, 0.25, 0.5, 3.0])?;
-    bus.submit(Clamp {
-        low: 0.0,
-        high: 1.0,
-        values: values.write(),
-    })?;
+    bus.submit(Clamp { low: 0.0, high: 1.0, values: values.write() })?;
 
     // Reading a buffer waits for the commands that write it.
     println!("{backend:?}: {:?}", values.as_slice()?);

@@ -29,15 +29,10 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let bus = run.open(|_| {})?;
     bus.park(TIMEOUT)?;
     let _context = Context::new(Device::get_device(run.config.device)?)?;
-    let (module, stream) = (
-        Module::from_ptx(Timed::PTX, &[])?,
-        Stream::new(StreamFlags::NON_BLOCKING, None)?,
-    );
+    let (module, stream) =
+        (Module::from_ptx(Timed::PTX, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
     run.record("floor.echo.p50_us", floor(&bus, &module, &stream, "echo")?);
-    run.record(
-        "floor.echo_release.p50_us",
-        floor(&bus, &module, &stream, "echo_release")?,
-    );
+    run.record("floor.echo_release.p50_us", floor(&bus, &module, &stream, "echo_release")?);
 
     let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
     // SAFETY: the kernel has no parameters.
@@ -57,14 +52,9 @@ pub fn measure(run: &mut Run) -> Result<()> {
         spin_until(Instant::now() + Duration::from_millis(4));
         timed(|| and_wait(launches(1)))
     });
-    run.record(
-        "launch.after_idle.p50_us",
-        after_idle.collect::<Result<Samples>>()?.micros(0.5),
-    );
-    let (one, chain) = (
-        Graph::capture(&stream, || launches(1))?,
-        Graph::capture(&stream, || launches(CHAIN))?,
-    );
+    run.record("launch.after_idle.p50_us", after_idle.collect::<Result<Samples>>()?.micros(0.5));
+    let (one, chain) =
+        (Graph::capture(&stream, || launches(1))?, Graph::capture(&stream, || launches(CHAIN))?);
     run.record(
         "graph.round_trip.p50_us",
         round_trips(10_000, |_| and_wait(one.launch(&stream)))?.micros(0.5),
@@ -90,14 +80,8 @@ pub fn measure(run: &mut Run) -> Result<()> {
 /// The median round trip to a one-thread kernel that does nothing but answer.
 fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Result<f64> {
     const ROUNDS: usize = 100_000;
-    let (mut words, data) = (
-        bus.pinned_zeroed::<u64>(512)?,
-        bus.zeroed::<u64>(Memory::Device, 1)?,
-    );
-    let (start, echo) = (
-        words.as_mut_slice()?.as_mut_ptr(),
-        module.get_function(kernel)?,
-    );
+    let (mut words, data) = (bus.pinned_zeroed::<u64>(512)?, bus.zeroed::<u64>(Memory::Device, 1)?);
+    let (start, echo) = (words.as_mut_slice()?.as_mut_ptr(), module.get_function(kernel)?);
     // SAFETY: both words are in the buffer, on lines of their own, and only ever used atomically.
     // The kernel has ended by the time that the buffers are dropped; `echo` ignores `data`.
     let (ping, pong) = unsafe {
@@ -119,10 +103,7 @@ fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Re
 }
 
 fn checked(code: sys::CUresult) -> Result<()> {
-    ensure!(
-        code == sys::CUresult::CUDA_SUCCESS,
-        "a graph call failed with {code:?}"
-    );
+    ensure!(code == sys::CUresult::CUDA_SUCCESS, "a graph call failed with {code:?}");
     Ok(())
 }
 
@@ -143,9 +124,7 @@ impl Graph {
             checked(sys::cuStreamEndCapture(stream.as_inner(), &mut graph))?;
             let instantiated = checked(sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0));
             sys::cuGraphDestroy(graph);
-            instantiated
-                .map(|()| Self(replay))
-                .and_then(|graph| enqueued.map(|()| graph))
+            instantiated.map(|()| Self(replay)).and_then(|graph| enqueued.map(|()| graph))
         }
     }
 

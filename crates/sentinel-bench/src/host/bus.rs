@@ -16,29 +16,19 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(bus: Bus<Timed>) -> Result<Self> {
-        Ok(Self {
-            words: bus.zeroed(Memory::Device, 256)?,
-            bus,
-            last: 0,
-        })
+        Ok(Self { words: bus.zeroed(Memory::Device, 256)?, bus, last: 0 })
     }
 
     #[inline]
     pub fn trip(&mut self, value: u32) -> Result<()> {
         self.last = value;
-        let ticket = self.bus.submit(Write {
-            words: self.words.write(),
-            value,
-        })?;
+        let ticket = self.bus.submit(Write { words: self.words.write(), value })?;
         Ok(self.bus.wait(ticket, TIMEOUT)?)
     }
 
     pub fn check(self) -> Result<()> {
         ensure!(
-            self.words
-                .to_vec()?
-                .into_iter()
-                .eq(self.last..self.last + 256),
+            self.words.to_vec()?.into_iter().eq(self.last..self.last + 256),
             "the writing handler left wrong words"
         );
         Ok(())
@@ -53,10 +43,7 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(bus: &Bus<Timed>, len: usize) -> Result<Self> {
-        Ok(Self {
-            words: bus.zeroed(Memory::Device, len)?,
-            sent: 0,
-        })
+        Ok(Self { words: bus.zeroed(Memory::Device, len)?, sent: 0 })
     }
 
     /// The values of the next `count` commands.
@@ -68,10 +55,7 @@ impl Chain {
     #[inline]
     pub fn send_one_thread(&mut self, bus: &mut Bus<Timed>, count: usize) -> Result<()> {
         for value in self.values(count) {
-            bus.submit(MixOne {
-                word: self.words.write(),
-                value,
-            })?;
+            bus.submit(MixOne { word: self.words.write(), value })?;
         }
         Ok(())
     }
@@ -90,14 +74,9 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let mut writer = Writer::new(run.open(|_| {})?)?;
     let (trips, bus) = (run.scaled(100_000), &mut writer.bus);
     let nops = round_trips(trips, |_| {
-        Ok(bus
-            .submit(Nop)
-            .and_then(|ticket| bus.wait(ticket, TIMEOUT))?)
+        Ok(bus.submit(Nop).and_then(|ticket| bus.wait(ticket, TIMEOUT))?)
     })?;
-    ensure!(
-        bus.stats().processed == trips as u64,
-        "no-ops were lost or repeated"
-    );
+    ensure!(bus.stats().processed == trips as u64, "no-ops were lost or repeated");
     run.record("bus.round_trip.nop.p50_us", nops.micros(0.5));
     let writes = round_trips(trips, |value| writer.trip(value))?;
     run.record("bus.round_trip.write.p50_us", writes.micros(0.5));
@@ -117,15 +96,11 @@ fn streams(run: &mut Run, bus: &mut Bus<Timed>) -> Result<()> {
     })?;
     run.record("bus.enqueue.ns", enqueue);
     bus.finish(TIMEOUT)?;
-    for (row, repeats, count) in [
-        ("bus.ordered.thread.ns_per_op", 5, long),
-        ("bus.burst_1000.ns_per_op", bursts, 1000),
-    ] {
+    for (row, repeats, count) in
+        [("bus.ordered.thread.ns_per_op", 5, long), ("bus.burst_1000.ns_per_op", bursts, 1000)]
+    {
         let figure = median_ns(repeats, count, || {
-            timed(|| {
-                one.send_one_thread(bus, count)
-                    .and_then(|()| Ok(bus.finish(TIMEOUT)?))
-            })
+            timed(|| one.send_one_thread(bus, count).and_then(|()| Ok(bus.finish(TIMEOUT)?)))
         })?;
         run.record(row, figure);
     }
@@ -135,10 +110,7 @@ fn streams(run: &mut Run, bus: &mut Bus<Timed>) -> Result<()> {
     let ordered = median_ns(5, long, || {
         timed(|| {
             for value in many.values(long) {
-                bus.submit(MixBlock {
-                    words: many.words.write(),
-                    value,
-                })?;
+                bus.submit(MixBlock { words: many.words.write(), value })?;
             }
             Ok(bus.finish(TIMEOUT)?)
         })

@@ -41,35 +41,16 @@ pub struct Group {
 /// The bus's groups.
 pub const GROUPS: &[Group] = &[
     #[cfg(feature = "cuda")]
-    Group {
-        name: "baseline",
-        measure: baseline::measure,
-    },
-    Group {
-        name: "bus",
-        measure: bus::measure,
-    },
-    Group {
-        name: "resident",
-        measure: resident::measure,
-    },
-    Group {
-        name: "wide",
-        measure: wide::measure,
-    },
+    Group { name: "baseline", measure: baseline::measure },
+    Group { name: "bus", measure: bus::measure },
+    Group { name: "resident", measure: resident::measure },
+    Group { name: "wide", measure: wide::measure },
 ];
 
 impl Run {
     /// A run with no rows yet.
     pub fn new(backend: Backend, device: u32) -> Self {
-        Self {
-            config: Config {
-                backend,
-                device,
-                ..Config::default()
-            },
-            rows: Vec::new(),
-        }
+        Self { config: Config { backend, device, ..Config::default() }, rows: Vec::new() }
     }
 
     /// Adds a row.
@@ -84,11 +65,7 @@ impl Run {
 
     /// `count` on a GPU, and a hundredth of it on the CPU backend, where every row is far slower.
     pub fn scaled(&self, count: usize) -> usize {
-        if self.on_gpu() {
-            count
-        } else {
-            count.div_ceil(100)
-        }
+        if self.on_gpu() { count } else { count.div_ceil(100) }
     }
 
     fn open(&self, adjust: impl FnOnce(&mut Config)) -> Result<Bus<Timed>> {

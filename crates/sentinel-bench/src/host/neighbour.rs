@@ -24,10 +24,9 @@ pub fn measure(run: &mut Run) -> Result<()> {
     Module::from_ptx(EMPTY_MODULE, &[])?;
     let mut bus = run.open(|_| {})?;
     let mut chain = Chain::new(&bus, 1)?;
-    for (row, flooded) in [
-        ("resident.foreign_sync.idle.max_ms", false),
-        ("resident.foreign_sync.flood.max_ms", true),
-    ] {
+    for (row, flooded) in
+        [("resident.foreign_sync.idle.max_ms", false), ("resident.foreign_sync.flood.max_ms", true)]
+    {
         let mut longest = Duration::ZERO;
         for round in 0..ROUNDS {
             let memory = DeviceBuffer::<u8>::zeroed(4 << 20)?;
@@ -57,9 +56,7 @@ fn wait_for_device(context: &Context, round: usize, memory: DeviceBuffer<u8>) ->
             0 => CurrentContext::synchronize()?,
             1 => drop(memory.take()),
             _ => {
-                module
-                    .insert(Module::from_ptx(EMPTY_MODULE, &[])?)
-                    .get_function("empty")?;
+                module.insert(Module::from_ptx(EMPTY_MODULE, &[])?).get_function("empty")?;
             }
         }
         Ok(())

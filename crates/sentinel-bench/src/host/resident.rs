@@ -10,19 +10,9 @@ use super::bus::Writer;
 use super::timing::{Samples, spin_until, timed};
 
 pub fn measure(run: &mut Run) -> Result<()> {
-    let default = paced(
-        run,
-        Residency::default(),
-        Duration::from_millis(1),
-        run.scaled(2000),
-    )?;
+    let default = paced(run, Residency::default(), Duration::from_millis(1), run.scaled(2000))?;
     run.record("resident.paced_1khz.p50_us", default.micros(0.5));
-    let warm = paced(
-        run,
-        Residency::WARM,
-        Duration::from_micros(100),
-        run.scaled(100_000),
-    )?;
+    let warm = paced(run, Residency::WARM, Duration::from_micros(100), run.scaled(100_000))?;
     run.record("resident.warm.p999_us", warm.micros(0.999));
 
     let mut writer = Writer::new(run.open(|_| {})?)?;

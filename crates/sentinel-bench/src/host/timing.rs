@@ -56,8 +56,6 @@ pub fn median_ns(
     operations: usize,
     mut measure: impl FnMut() -> Result<Duration>,
 ) -> Result<f64> {
-    let samples = (0..repeats)
-        .map(|_| measure())
-        .collect::<Result<Samples>>()?;
+    let samples = (0..repeats).map(|_| measure()).collect::<Result<Samples>>()?;
     Ok(samples.micros(0.5) * 1e3 / operations as f64)
 }

@@ -22,10 +22,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let commands = run.scaled(1_000_000);
     let mut bus = run.open(|_| {})?;
     let replies = round_trips(run.scaled(100_000), |round| {
-        ensure!(
-            bus.call(Answer(round, 7))?.wait(TIMEOUT)? == mix(round, 7),
-            "a reply was wrong"
-        );
+        ensure!(bus.call(Answer(round, 7))?.wait(TIMEOUT)? == mix(round, 7), "a reply was wrong");
         Ok(())
     })?;
     run.record("wide.reply.p50_us", replies.micros(0.5));
@@ -48,10 +45,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
 fn wave(queue: &mut Queue<Timed>, words: &mut Buffer<u32>, repeat: u32) -> Result<()> {
     let mut wave = queue.wave();
     for (word, value) in words.chunks_mut(1).zip(repeat..) {
-        wave.submit(MixOne {
-            word: word.write(),
-            value,
-        })?;
+        wave.submit(MixOne { word: word.write(), value })?;
     }
     let last = wave.close();
     Ok(queue.wait(last, TIMEOUT)?)
@@ -60,11 +54,7 @@ fn wave(queue: &mut Queue<Timed>, words: &mut Buffer<u32>, repeat: u32) -> Resul
 fn check_waves(words: &Buffer<u32>) -> Result<()> {
     let expected = (0..).map(|i| (i..i + REPEATS).fold(0, mix));
     ensure!(
-        words
-            .to_vec()?
-            .into_iter()
-            .zip(expected)
-            .all(|(word, expected)| word == expected),
+        words.to_vec()?.into_iter().zip(expected).all(|(word, expected)| word == expected),
         "a wave lost or repeated a command"
     );
     Ok(())
@@ -93,14 +83,11 @@ fn producers(run: &mut Run, commands: usize) -> Result<()> {
                 .map(|thread| thread.join().expect("a producer does not panic"))
                 .collect::<Result<Vec<_>>>()
         })?;
-        let (start, end) = spans
-            .iter()
-            .fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
+        let (start, end) =
+            spans.iter().fold(spans[0], |all, one| (all.0.min(one.0), all.1.max(one.1)));
         Ok(end - start)
     })?;
-    producers
-        .iter()
-        .try_for_each(|(_, words)| check_waves(words))?;
+    producers.iter().try_for_each(|(_, words)| check_waves(words))?;
     run.record("wide.producers_8.mops", 1e3 / each);
     Ok(())
 }
@@ -109,20 +96,13 @@ fn producers(run: &mut Run, commands: usize) -> Result<()> {
 fn grid_steps(run: &mut Run, max_blocks: u32) -> Result<()> {
     let (mut best, steps) = (f64::INFINITY, run.scaled(10_000));
     let lanes = if run.on_gpu() { 512 } else { 64 };
-    for blocks in [2, 32, 64]
-        .into_iter()
-        .filter(|&blocks| blocks <= max_blocks)
-    {
-        let mut bus =
-            run.open(|config| (config.blocks, config.lanes) = (blocks, lanes))?;
+    for blocks in [2, 32, 64].into_iter().filter(|&blocks| blocks <= max_blocks) {
+        let mut bus = run.open(|config| (config.blocks, config.lanes) = (blocks, lanes))?;
         let mut chain = Chain::new(&bus, 65_536)?;
         let step = median_ns(3, steps, || {
             timed(|| {
                 for value in chain.values(steps) {
-                    bus.submit(MixGrid {
-                        words: chain.words.write(),
-                        value,
-                    })?;
+                    bus.submit(MixGrid { words: chain.words.write(), value })?;
                 }
                 Ok(bus.finish(TIMEOUT)?)
             })
@@ -162,11 +142,7 @@ impl Vectors {
 
     pub fn new(queue: &Queue<Timed>, len: usize) -> Result<Self> {
         let x: Vec<_> = (0..len).map(Self::x).collect();
-        Ok(Self {
-            x: queue.upload(&x)?,
-            y: queue.upload(&x)?,
-            factor: 1.0,
-        })
+        Ok(Self { x: queue.upload(&x)?, y: queue.upload(&x)?, factor: 1.0 })
     }
 
     /// Gigabytes a second, read and written, through a `saxpy` that returns when it is done.
@@ -181,11 +157,7 @@ impl Vectors {
             timed(|| saxpy(a, &self.x, &mut self.y))
         })?;
         ensure!(
-            self.y
-                .to_vec()?
-                .into_iter()
-                .enumerate()
-                .all(|(i, y)| y == self.factor * Self::x(i)),
+            self.y.to_vec()?.into_iter().enumerate().all(|(i, y)| y == self.factor * Self::x(i)),
             "saxpy gave a wrong result"
         );
         Ok(1.0 / per_byte)

@@ -11,11 +11,8 @@ fn assert_has(text: &str, wanted: &str) {
 
 #[test]
 fn follows_edits_to_the_crate_and_its_dependencies() {
-    let project = Project::new(
-        "edits",
-        "words[0] = 111111;",
-        "[dependencies]\nvalue.path = 'value'",
-    );
+    let project =
+        Project::new("edits", "words[0] = 111111;", "[dependencies]\nvalue.path = 'value'");
     project.library("value", "value", "1.0.0", 222222);
     let ptx = project.build().unwrap();
     for wanted in [".version 8.4", ".target sm_70", ".entry entry", "111111"] {
@@ -79,10 +76,7 @@ fn leaves_out_host_only_dependencies() {
 fn compares_slices() {
     let body =
         "let n = words[0] as usize % 32; words[0] = (words[..n] == words[32..32 + n]).into();";
-    assert_has(
-        &Project::new("slices", body, "").build().unwrap(),
-        ".entry entry",
-    );
+    assert_has(&Project::new("slices", body, "").build().unwrap(), ".entry entry");
 }
 
 #[test]
@@ -141,18 +135,12 @@ fn refuses_atomics_that_lost_their_ordering() {
 fn needs_rust_src_only_to_compile_ptx() {
     let project = Project::new("no-source", "words[0] = 1;", "");
     // No other test asks for this GPU, so its `core` is not cached.
-    project.write(
-        "build.rs",
-        "fn main() { sentinel_build::Builder::new().sm(72).build() }",
-    );
+    project.write("build.rs", "fn main() { sentinel_build::Builder::new().sm(72).build() }");
     let missing = project.path("missing");
     let report = project.build_with(|cargo| cargo.env("SENTINEL_RUST_SRC", &missing));
     assert_has(&report.unwrap_err(), "rustup component add rust-src");
-    let skipped = project.build_with(|cargo| {
-        cargo
-            .env("SENTINEL_RUST_SRC", &missing)
-            .env("SENTINEL_SKIP_PTX", "1")
-    });
+    let skipped = project
+        .build_with(|cargo| cargo.env("SENTINEL_RUST_SRC", &missing).env("SENTINEL_SKIP_PTX", "1"));
     assert_eq!(skipped.unwrap(), "");
 }
 
@@ -167,18 +155,11 @@ fn takes_prebuilt_ptx_only_if_it_matches() {
     let marked = maker.build().unwrap() + "// made elsewhere\n";
     user.write("given/prebuilt.ptx", &marked);
     let build = |arguments: &[&str]| {
-        user.build_with(|cargo| {
-            cargo
-                .args(arguments)
-                .env("SENTINEL_PTX_DIR", user.path("given"))
-        })
+        user.build_with(|cargo| cargo.args(arguments).env("SENTINEL_PTX_DIR", user.path("given")))
     };
     assert_eq!(build(&[]).unwrap(), marked);
 
-    assert_has(
-        &build(&["--features=extra"]).unwrap_err(),
-        "prebuilt v0.1.0 [extra]",
-    );
+    assert_has(&build(&["--features=extra"]).unwrap_err(), "prebuilt v0.1.0 [extra]");
     user.library("value", "value", "1.0.0", 888888);
     assert_has(&build(&[]).unwrap_err(), "file value v1.0.0: src/lib.rs");
     user.write("given/prebuilt.ptx", ".version 8.4");

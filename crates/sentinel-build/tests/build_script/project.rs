@@ -34,17 +34,12 @@ impl Project {
         let project = Self { name, dir };
         let here = Path::new(env!("CARGO_MANIFEST_DIR"));
         let dependency = format!("[build-dependencies]\nsentinel-build.path = {here:?}");
-        project.write(
-            "Cargo.toml",
-            &format!("{}{dependency}\n{manifest}", package(name, "0.1.0")),
-        );
+        project.write("Cargo.toml", &format!("{}{dependency}\n{manifest}", package(name, "0.1.0")));
         project.write("build.rs", "fn main() { sentinel_build::build() }");
         project.set_handler(body);
         // The same versions as the workspace, which are on this machine already.
-        let lockfile = here
-            .ancestors()
-            .map(|dir| dir.join("Cargo.lock"))
-            .find(|path| path.exists());
+        let lockfile =
+            here.ancestors().map(|dir| dir.join("Cargo.lock")).find(|path| path.exists());
         fs::copy(lockfile.unwrap(), project.path("Cargo.lock")).unwrap();
         project
     }

@@ -13,10 +13,7 @@ use sentinel_export::{SC_FLAG_FENCE_SIGNAL, SC_FLAG_NONE, SC_OP_USER_BASE};
 use sentinel_host::{Buffer, Bus, Memory};
 use sentinel_ops::Ops;
 
-pub const GROUPS: &[Group] = &[Group {
-    name: "capi",
-    measure,
-}];
+pub const GROUPS: &[Group] = &[Group { name: "capi", measure }];
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const WORDS: u64 = 256;
@@ -61,15 +58,7 @@ impl Filler {
     fn fill(&mut self, value: u32, flags: u8) -> Result<()> {
         // SAFETY: as above. The words outlive the bus, and are read only after a wait.
         checked(unsafe {
-            (self.submit)(
-                SC_OP_USER_BASE,
-                flags,
-                self.words.address(),
-                WORDS,
-                value.into(),
-                0,
-                0,
-            )
+            (self.submit)(SC_OP_USER_BASE, flags, self.words.address(), WORDS, value.into(), 0, 0)
         })
     }
 
@@ -81,10 +70,7 @@ impl Filler {
     }
 
     fn check(&self, value: u32) -> Result<()> {
-        ensure!(
-            self.words.to_vec()? == [value; WORDS as usize],
-            "the fill left wrong words"
-        );
+        ensure!(self.words.to_vec()? == [value; WORDS as usize], "the fill left wrong words");
         Ok(())
     }
 }

@@ -15,10 +15,7 @@ use serde_json::Value;
 
 use super::link::{ANY_PORT, Peer};
 
-pub const GROUPS: &[Group] = &[Group {
-    name: "egress",
-    measure,
-}];
+pub const GROUPS: &[Group] = &[Group { name: "egress", measure }];
 
 /// At each end. The processes take turns on the GPU, and the slots must bridge a turn.
 const SLOTS: usize = 2048;
@@ -26,32 +23,16 @@ const SCALE: f32 = 1.25;
 const OFFSET: f32 = -32.0;
 
 fn measure(run: &mut Run) -> Result<()> {
-    let Config {
-        backend, device, ..
-    } = run.config;
-    let (seconds, frame_bytes) = if run.on_gpu() {
-        (10, 1 << 30)
-    } else {
-        (1, 64 << 20)
-    };
+    let Config { backend, device, .. } = run.config;
+    let (seconds, frame_bytes) = if run.on_gpu() { (10, 1 << 30) } else { (1, 64 << 20) };
 
-    let bus = Bus::<PixelOps>::open_with(Config {
-        device,
-        ..bus_config(backend)
-    })?;
-    let config = PipelineConfig {
-        slots: Some(SLOTS),
-        ..PipelineConfig::default()
-    };
+    let bus = Bus::<PixelOps>::open_with(Config { device, ..bus_config(backend) })?;
+    let config = PipelineConfig { slots: Some(SLOTS), ..PipelineConfig::default() };
     let input = Generated::new(&config.geometry, frame_bytes, None)?;
     let stage = Stage::process(Transform::new(SCALE, OFFSET).expect("both are finite"));
     let mut pipeline = Pipeline::new(&bus, Box::new(input), stage, &config)?;
 
-    let config = ProducerConfig {
-        address: ANY_PORT,
-        fail_stop: true,
-        ..ProducerConfig::default()
-    };
+    let config = ProducerConfig { address: ANY_PORT, fail_stop: true, ..ProducerConfig::default() };
     let mut producer = Producer::listen(pipeline.pool(), config, |notice| eprintln!("{notice}"))?;
     let address = producer.address();
 
@@ -78,13 +59,7 @@ fn measure(run: &mut Run) -> Result<()> {
     let received: Value = receiver.report()?;
 
     let whole = received["validation"]["checked"] == sent.generated && received["gaps"] == 0;
-    ensure!(
-        whole && pipeline.stats().lost.total() == 0,
-        "images were lost: {sent:?}, {received}"
-    );
-    run.record(
-        "egress.end_to_end.gbit_s",
-        received["gbit_s"].as_f64().context("no rate")?,
-    );
+    ensure!(whole && pipeline.stats().lost.total() == 0, "images were lost: {sent:?}, {received}");
+    run.record("egress.end_to_end.gbit_s", received["gbit_s"].as_f64().context("no rate")?);
     Ok(())
 }

@@ -16,16 +16,8 @@ use sentinel_ucx::{Block, Connection, Context, Event, Listener};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const GROUPS: &[Group] = &[
-    Group {
-        name: "ucx",
-        measure: transport,
-    },
-    Group {
-        name: "egress-memory",
-        measure: memory,
-    },
-];
+pub const GROUPS: &[Group] =
+    &[Group { name: "ucx", measure: transport }, Group { name: "egress-memory", measure: memory }];
 
 /// Loopback, on any free port.
 pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -63,10 +55,7 @@ fn transport(run: &mut Run) -> Result<()> {
         protocol[round] = send_images(Test::Protocol, IMAGES)?[1].seconds;
     }
     let gbit = Meter::timed(IMAGES) as f64 * Geometry::STANDARD.image_bytes() as f64 * 8e-9;
-    for (row, mut seconds) in [
-        ("ucx.bare.gbit_s", bare),
-        ("egress.transport.gbit_s", protocol),
-    ] {
+    for (row, mut seconds) in [("ucx.bare.gbit_s", bare), ("egress.transport.gbit_s", protocol)] {
         seconds.sort_by(f64::total_cmp);
         run.record(row, gbit / seconds[ROUNDS / 2]);
     }
@@ -75,14 +64,8 @@ fn transport(run: &mut Run) -> Result<()> {
 
 fn memory(run: &mut Run) -> Result<()> {
     let [producer, receiver] = send_images(Test::Long, 10_000_000)?;
-    run.record(
-        "egress.ten_million.producer_growth_kib",
-        producer.growth_kib,
-    );
-    run.record(
-        "egress.ten_million.receiver_growth_kib",
-        receiver.growth_kib,
-    );
+    run.record("egress.ten_million.producer_growth_kib", producer.growth_kib);
+    run.record("egress.ten_million.receiver_growth_kib", receiver.growth_kib);
     Ok(())
 }
 
@@ -151,9 +134,7 @@ fn send_images(test: Test, images: u64) -> Result<[Reading; 2]> {
     let mut meter = Meter::new(images);
     for sequence in 0..images {
         let mut slot = producer.lease(TIMEOUT)?.context("no slot came back")?;
-        slot.slice_mut(..1)
-            .cast::<u64>()?
-            .copy_from(&[sequence, 0])?;
+        slot.slice_mut(..1).cast::<u64>()?.copy_from(&[sequence, 0])?;
         producer.send(sequence, slot)?;
         meter.count(sequence)?;
     }
@@ -167,18 +148,12 @@ fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<
         geometry: test.geometry(),
         slots: test.slots(),
         memory: Memory::Pinned,
-        version: if test == Test::Protocol {
-            Version::V1_0
-        } else {
-            Version::V1_1
-        },
+        version: if test == Test::Protocol { Version::V1_0 } else { Version::V1_1 },
         images: Some(meter.total),
         ..ReceiverConfig::default()
     };
     for image in Receiver::connect(&*host_bus()?, config, drop)? {
-        meter.count(bytemuck::pod_read_unaligned(bytemuck::cast_slice(
-            &image?.pixels()?[..4],
-        )))?;
+        meter.count(bytemuck::pod_read_unaligned(bytemuck::cast_slice(&image?.pixels()?[..4])))?;
     }
     Ok(())
 }
@@ -205,12 +180,7 @@ struct Meter {
 
 impl Meter {
     fn new(total: u64) -> Self {
-        Self {
-            total,
-            images: 0,
-            start: (Instant::now(), 0.0),
-            reading: Reading::default(),
-        }
+        Self { total, images: 0, start: (Instant::now(), 0.0), reading: Reading::default() }
     }
 
     /// The images that follow the warm-up.
@@ -219,21 +189,14 @@ impl Meter {
     }
 
     fn count(&mut self, number: u64) -> Result<()> {
-        ensure!(
-            number == self.images,
-            "image {number} came in place of {}",
-            self.images
-        );
+        ensure!(number == self.images, "image {number} came in place of {}", self.images);
         self.images += 1;
         if self.total - self.images == Self::timed(self.total) {
             let resident = resident_kib()?;
             self.start = (Instant::now(), resident);
         } else if self.images == self.total {
             let seconds = self.start.0.elapsed().as_secs_f64();
-            self.reading = Reading {
-                seconds,
-                growth_kib: resident_kib()? - self.start.1,
-            };
+            self.reading = Reading { seconds, growth_kib: resident_kib()? - self.start.1 };
         }
         Ok(())
     }
@@ -241,9 +204,7 @@ impl Meter {
 
 fn resident_kib() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
-    let mut words = status
-        .split_whitespace()
-        .skip_while(|&word| word != "VmRSS:");
+    let mut words = status.split_whitespace().skip_while(|&word| word != "VmRSS:");
     Ok(words.nth(1).context("no VmRSS")?.parse()?)
 }
 
@@ -254,12 +215,7 @@ impl Peer {
     /// `arguments` are split at spaces.
     pub fn start(arguments: &str) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        Ok(Self(
-            command
-                .args(arguments.split(' '))
-                .stdout(Stdio::piped())
-                .spawn()?,
-        ))
+        Ok(Self(command.args(arguments.split(' ')).stdout(Stdio::piped()).spawn()?))
     }
 
     fn bench(test: Test, address: SocketAddr, images: u64) -> Result<Self> {
@@ -294,13 +250,7 @@ pub struct PeerArgs {
     images: u64,
 }
 
-pub fn run_peer(
-    PeerArgs {
-        test,
-        address,
-        images,
-    }: PeerArgs,
-) -> Result<()> {
+pub fn run_peer(PeerArgs { test, address, images }: PeerArgs) -> Result<()> {
     let mut meter = Meter::new(images);
     match test {
         Test::Bare => receive_bare(address, &mut meter)?,

@@ -14,13 +14,8 @@ use serde_json::{Map, Value};
 use crate::backend::BackendArgs;
 
 /// The groups that run by default, in order.
-const GROUPS: &[&[Group]] = &[
-    sentinel_bench::GROUPS,
-    ingest::GROUPS,
-    capi::GROUPS,
-    link::GROUPS,
-    end_to_end::GROUPS,
-];
+const GROUPS: &[&[Group]] =
+    &[sentinel_bench::GROUPS, ingest::GROUPS, capi::GROUPS, link::GROUPS, end_to_end::GROUPS];
 
 fn usual_groups() -> impl Iterator<Item = &'static Group> {
     GROUPS.iter().copied().flatten()
@@ -66,11 +61,8 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     if args.json {
-        let mut object: Map<_, _> = run
-            .rows
-            .iter()
-            .map(|&(row, figure)| (row.to_owned(), figure.into()))
-            .collect();
+        let mut object: Map<_, _> =
+            run.rows.iter().map(|&(row, figure)| (row.to_owned(), figure.into())).collect();
         object.insert("device".into(), device.name.into());
         println!("{:#}", Value::Object(object));
     } else {

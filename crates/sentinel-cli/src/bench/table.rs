@@ -21,27 +21,17 @@ pub fn print(rows: &[(&str, f64)]) {
         println!("{name:<width$} {figure:>12.2}");
     }
 
-    let figure = |name: &str| {
-        rows.iter()
-            .find(|row| row.0 == name)
-            .map(|row| format!("{:.2}", row.1))
-    };
+    let figure =
+        |name: &str| rows.iter().find(|row| row.0 == name).map(|row| format!("{:.2}", row.1));
     let print_line =
         |title: &str, [a, b, c, d]: [&str; 4]| println!("{title:<32}{a:>10}{b:>10}{c:>10}{d:>10}");
-    let measured = COMPARISONS
-        .iter()
-        .filter(|(_, names)| figure(names[0]).is_some());
+    let measured = COMPARISONS.iter().filter(|(_, names)| figure(names[0]).is_some());
     for (line, (title, names)) in measured.enumerate() {
         if line == 0 {
             println!();
             print_line("", COLUMNS);
         }
         let figures = names.map(figure);
-        print_line(
-            title,
-            figures
-                .each_ref()
-                .map(|figure| figure.as_deref().unwrap_or("-")),
-        );
+        print_line(title, figures.each_ref().map(|figure| figure.as_deref().unwrap_or("-")));
     }
 }

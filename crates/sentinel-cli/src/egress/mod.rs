@@ -75,17 +75,11 @@ impl SlotArgs {
         let standard = Geometry::STANDARD;
         let width = self.width.unwrap_or(standard.width());
         let height = self.height.unwrap_or(standard.height());
-        Ok(Geometry::new(
-            width,
-            height,
-            standard.fragment_bytes(),
-            None,
-        )?)
+        Ok(Geometry::new(width, height, standard.fragment_bytes(), None)?)
     }
 
     fn count(&self, geometry: Geometry) -> usize {
-        self.slots
-            .unwrap_or(((128 << 20) / geometry.image_bytes()).clamp(4, 1024))
+        self.slots.unwrap_or(((128 << 20) / geometry.image_bytes()).clamp(4, 1024))
     }
 }
 
@@ -94,16 +88,8 @@ impl SlotArgs {
 /// Processes take turns on a GPU, and a kernel that waits for work wastes its turn. This one
 /// leaves when it has run out, like an ordinary launch, and is wide enough to be brief.
 fn shared_gpu(backend: BackendArgs) -> Result<Config> {
-    let (
-        Config {
-            backend, device, ..
-        },
-        info,
-    ) = backend.choose()?;
-    let mut config = Config {
-        device,
-        ..bus_config(backend)
-    };
+    let (Config { backend, device, .. }, info) = backend.choose()?;
+    let mut config = Config { device, ..bus_config(backend) };
     if let (Backend::Cuda, Residency::Bounded { idle, .. }) = (backend, &mut config.residency) {
         *idle = Duration::from_micros(20);
         config.blocks = info.max_blocks.min(15);

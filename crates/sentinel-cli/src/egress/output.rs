@@ -20,12 +20,7 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     /// Checks that the file can be made: finding out after connecting would cost images.
     pub fn plan(path: &'a Path, geometry: Geometry, overwrite: bool) -> Result<Self> {
-        let output = Self {
-            path,
-            geometry,
-            overwrite,
-            writer: None,
-        };
+        let output = Self { path, geometry, overwrite, writer: None };
         if overwrite && path.exists() {
             let opened = File::options().write(true).open(path);
             opened.with_context(|| format!("cannot write {}", path.display()))?;
@@ -50,10 +45,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.writer
-            .take()
-            .map_or_else(|| self.create(), Ok)?
-            .finish()?;
+        self.writer.take().map_or_else(|| self.create(), Ok)?.finish()?;
         Ok(())
     }
 }

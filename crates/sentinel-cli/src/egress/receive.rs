@@ -109,9 +109,7 @@ pub fn run(mut args: Args) -> Result<()> {
     // A producer that refuses the standard size names its own.
     if let (None, None, Err(error)) = (args.slots.width, args.slots.height, &ending)
         && let Some(egress::Error::Connect { fault, .. }) = error.downcast_ref()
-        && let Fault::Refused {
-            offer: Some(offer), ..
-        } = fault
+        && let Fault::Refused { offer: Some(offer), .. } = fault
     {
         args.slots.width = Some(offer.width as usize);
         args.slots.height = Some(offer.height as usize);
@@ -124,10 +122,7 @@ fn receive(args: &Args, bus: &Bus<PixelOps>) -> Result<()> {
     let geometry = args.slots.geometry()?;
     let transform = Transform::new(args.scale, args.offset)
         .context("the scale and the offset must be finite")?;
-    let mut validator = args
-        .validate
-        .then(|| Validator::new(bus, transform))
-        .transpose()?;
+    let mut validator = args.validate.then(|| Validator::new(bus, transform)).transpose()?;
     let plan = |path| Output::plan(path, geometry, args.overwrite);
     let mut output = args.output.as_deref().map(plan).transpose()?;
 
@@ -151,19 +146,8 @@ fn receive(args: &Args, bus: &Bus<PixelOps>) -> Result<()> {
 
     let validation = validator.as_ref().map(Validator::finish).transpose()?;
     let gbit = stats.images as f64 * geometry.image_bytes() as f64 * 8e-9;
-    let gbit_s = if stats.images > 0 {
-        gbit / stats.seconds
-    } else {
-        0.0
-    };
-    print(
-        &Summary {
-            stats,
-            gbit_s,
-            validation,
-        },
-        args.json,
-    )?;
+    let gbit_s = if stats.images > 0 { gbit / stats.seconds } else { 0.0 };
+    print(&Summary { stats, gbit_s, validation }, args.json)?;
     ending?;
     written?;
     let Validation { checked, corrupt } = validation.unwrap_or_default();
@@ -182,11 +166,7 @@ fn drain(
         if stop.load(Ordering::Relaxed) {
             receiver.leave();
         }
-        let next = receiver.poll(if images.is_empty() {
-            POLL
-        } else {
-            Duration::ZERO
-        });
+        let next = receiver.poll(if images.is_empty() { POLL } else { Duration::ZERO });
         let (is_idle, ending) = match next {
             Ok(Poll::Ready(Some(image))) => {
                 images.push(image);
@@ -216,13 +196,7 @@ struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ReceiverStats {
-            images,
-            messages,
-            gaps,
-            seconds,
-            ..
-        } = self.stats;
+        let ReceiverStats { images, messages, gaps, seconds, .. } = self.stats;
         let gbit_s = self.gbit_s;
         write!(
             f,

@@ -81,10 +81,7 @@ fn generate(
         let phase = Some(sequence % pattern::PERIOD);
         let in_phase = std::mem::replace(&mut phases[slot.index()], phase) == phase;
         let end = if in_phase { 1 } else { slot.len() };
-        queue.submit(PaintPattern {
-            sequence,
-            image: slot.slice_mut(..end).write(),
-        })?;
+        queue.submit(PaintPattern { sequence, image: slot.slice_mut(..end).write() })?;
         if !sink.send(sequence, slot)? {
             break;
         }

@@ -77,10 +77,7 @@ impl Sink {
             Ok(_) | Err(egress::Error::ReceiverLost(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(Self {
-            producer,
-            end: args.images.unwrap_or(u64::MAX),
-        })
+        Ok(Self { producer, end: args.images.unwrap_or(u64::MAX) })
     }
 
     /// Sends an image unless it lies past the stream's end. Returns whether more are wanted.
@@ -94,10 +91,7 @@ impl Sink {
     /// Ends the stream. The summary holds even if that fails.
     pub fn finish(mut self) -> (Summary, Result<()>) {
         let ending = self.producer.finish();
-        (
-            Summary(self.producer.stats()),
-            ending.map(drop).map_err(Into::into),
-        )
+        (Summary(self.producer.stats()), ending.map(drop).map_err(Into::into))
     }
 }
 

@@ -44,10 +44,7 @@ pub struct InputArgs {
 
 impl InputArgs {
     fn port(&self) -> u16 {
-        self.udp
-            .map(|address| address.port())
-            .or(self.port)
-            .unwrap_or(DEFAULT_PORT)
+        self.udp.map(|address| address.port()).or(self.port).unwrap_or(DEFAULT_PORT)
     }
 
     /// The input, and a line that says what it is.
@@ -67,26 +64,17 @@ impl InputArgs {
                 promiscuous: self.promiscuous,
             };
             let input = Ethernet::open(geometry, interface, &options)?;
-            return Ok((
-                Box::new(input),
-                format!("receiving on {interface}, UDP port {port}"),
-            ));
+            return Ok((Box::new(input), format!("receiving on {interface}, UDP port {port}")));
         }
         ensure!(
             self.port.is_none_or(|given| given == port),
             "with --udp, give the port as ADDRESS:PORT"
         );
         ensure!(self.queues == 1, "--queues needs --interface");
-        let address = self
-            .udp
-            .unwrap_or((UdpOptions::default().address.ip(), port).into());
+        let address = self.udp.unwrap_or((UdpOptions::default().address.ip(), port).into());
         let input = Udp::open(
             geometry,
-            &UdpOptions {
-                address,
-                interface: self.multicast_interface.clone(),
-                buffer_bytes,
-            },
+            &UdpOptions { address, interface: self.multicast_interface.clone(), buffer_bytes },
         )?;
         let granted = input.buffer_bytes()?;
         if granted < buffer_bytes.min(1 << 30) {

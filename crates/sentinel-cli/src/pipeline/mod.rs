@@ -100,18 +100,8 @@ struct AssemblyArgs {
 
 impl Args {
     fn pipeline_config(&self) -> Result<PipelineConfig> {
-        let AssemblyArgs {
-            window,
-            timeout_ms: timeout,
-            epoch,
-            slots,
-            memory,
-        } = self.assembly;
-        let usual = if self.output.is_read_by_host() {
-            Memory::Pinned
-        } else {
-            Memory::Device
-        };
+        let AssemblyArgs { window, timeout_ms: timeout, epoch, slots, memory } = self.assembly;
+        let usual = if self.output.is_read_by_host() { Memory::Pinned } else { Memory::Device };
         let memory = memory.map_or(usual, Memory::from);
         Ok(PipelineConfig {
             geometry: self.geometry.geometry()?,
@@ -124,15 +114,9 @@ impl Args {
     }
 
     fn open_bus(&self) -> Result<Bus<PixelOps>> {
-        let Config {
-            backend, device, ..
-        } = self.backend.config()?;
+        let Config { backend, device, .. } = self.backend.config()?;
         let usual = bus_config(backend);
-        Ok(Bus::open_with(Config {
-            device,
-            blocks: self.sms.unwrap_or(usual.blocks),
-            ..usual
-        })?)
+        Ok(Bus::open_with(Config { device, blocks: self.sms.unwrap_or(usual.blocks), ..usual })?)
     }
 }
 
@@ -152,10 +136,7 @@ pub fn run(args: Args) -> Result<()> {
 
     // The bus comes first, so that live packets do not pile up while the GPU starts.
     let bus = args.open_bus()?;
-    let mut validator = args
-        .validate
-        .then(|| Validator::new(&bus, transform))
-        .transpose()?;
+    let mut validator = args.validate.then(|| Validator::new(&bus, transform)).transpose()?;
     let (input, description) = args.input.open(&config.geometry)?;
     let mut pipeline = Pipeline::new(&bus, input, stage, &config)?;
     stop_flag();
@@ -170,21 +151,14 @@ pub fn run(args: Args) -> Result<()> {
     let ran = drive(&mut pipeline, &mut output, validator.as_mut(), &args);
     let (sent, closed) = output.finish();
     let validation = validator.map(|validator| validator.finish()).transpose();
-    let summary = Summary::new(
-        pipeline.stats(),
-        &config.geometry,
-        validation.clone().ok().flatten(),
-        sent,
-    );
+    let summary =
+        Summary::new(pipeline.stats(), &config.geometry, validation.clone().ok().flatten(), sent);
     print(&summary, args.json)?;
     args.input.explain(&summary.stats, &config.geometry);
 
     ran.and(closed)?;
     let corrupt = validation?.map_or(0, |validation| validation.corrupt);
-    ensure!(
-        corrupt == 0,
-        "{corrupt} images differ from the test pattern"
-    );
+    ensure!(corrupt == 0, "{corrupt} images differ from the test pattern");
     Ok(())
 }
 

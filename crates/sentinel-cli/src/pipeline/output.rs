@@ -57,10 +57,7 @@ impl Output {
         pipeline: &Pipeline<PixelOps>,
         geometry: Geometry,
     ) -> Result<Self> {
-        ensure!(
-            args.output.is_none(),
-            "with --stage egress, give --output to `sentinel receive`"
-        );
+        ensure!(args.output.is_none(), "with --stage egress, give --output to `sentinel receive`");
         Ok(Self::Egress(Box::new(Sink::open(
             &args.sink,
             pipeline.pool(),
@@ -86,15 +83,9 @@ impl Output {
                 Ok(())
             };
             let written = write_all();
-            (
-                file.count(),
-                written.and_then(|()| Ok(file.finish().map(drop)?)),
-            )
+            (file.count(), written.and_then(|()| Ok(file.finish().map(drop)?)))
         };
-        Ok(Self::File(
-            images,
-            thread::Builder::new().name("output".into()).spawn(write)?,
-        ))
+        Ok(Self::File(images, thread::Builder::new().name("output".into()).spawn(write)?))
     }
 
     /// Takes an image, and returns whether more are wanted.
@@ -113,23 +104,11 @@ impl Output {
             Self::File(images, writer) => {
                 drop(images);
                 let (count, result) = writer.join().expect("the writer does not panic");
-                (
-                    Sent {
-                        written: Some(count),
-                        egress: None,
-                    },
-                    result,
-                )
+                (Sent { written: Some(count), egress: None }, result)
             }
             Self::Egress(sink) => {
                 let (summary, result) = sink.finish();
-                (
-                    Sent {
-                        written: None,
-                        egress: Some(summary),
-                    },
-                    result,
-                )
+                (Sent { written: None, egress: Some(summary) }, result)
             }
         }
     }

@@ -14,11 +14,7 @@ use super::output::Sent;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 fn gbit_s(images: u64, image_bytes: usize, seconds: f64) -> f64 {
-    if seconds > 0.0 {
-        images as f64 * image_bytes as f64 * 8e-9 / seconds
-    } else {
-        0.0
-    }
+    if seconds > 0.0 { images as f64 * image_bytes as f64 * 8e-9 / seconds } else { 0.0 }
 }
 
 /// Shows rate and loss on one line of a terminal.
@@ -33,11 +29,7 @@ impl Meter {
     const PERIOD: Duration = Duration::from_millis(500);
 
     pub fn new(image_bytes: usize) -> Self {
-        Self {
-            on_terminal: io::stderr().is_terminal(),
-            image_bytes,
-            last: (Duration::ZERO, 0),
-        }
+        Self { on_terminal: io::stderr().is_terminal(), image_bytes, last: (Duration::ZERO, 0) }
     }
 
     pub fn update(&mut self, now: Duration, stats: impl FnOnce() -> Stats) {
@@ -51,11 +43,7 @@ impl Meter {
         if self.on_terminal {
             eprint!(
                 "{CLEAR_LINE}{:.2} Gbit/s, {} images, {} lost, {} kernel drops",
-                gbit_s(
-                    stats.delivered - delivered,
-                    self.image_bytes,
-                    (now - then).as_secs_f64()
-                ),
+                gbit_s(stats.delivered - delivered, self.image_bytes, (now - then).as_secs_f64()),
                 stats.delivered,
                 stats.lost.total(),
                 stats.kernel_drops
@@ -106,24 +94,13 @@ fn causes(counters: &[(&str, u64)]) -> String {
         .filter(|(_, count)| *count > 0)
         .map(|(name, count)| format!("{count} {name}"))
         .collect();
-    if named.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", named.join(", "))
-    }
+    if named.is_empty() { String::new() } else { format!(" ({})", named.join(", ")) }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Stats {
-            packets,
-            kernel_drops,
-            wasted_packets,
-            delivered,
-            lost,
-            restarts,
-            seconds,
-            ..
+            packets, kernel_drops, wasted_packets, delivered, lost, restarts, seconds, ..
         } = self.stats;
         let (received, accepted) = (packets.received(), packets.accepted());
         writeln!(
@@ -150,11 +127,7 @@ impl fmt::Display for Summary {
             writeln!(f, "output   {written} images written")?;
         }
         if let Some(egress) = &self.sent.egress {
-            writeln!(
-                f,
-                "egress   {}",
-                egress.to_string().replace('\n', "\n         ")
-            )?;
+            writeln!(f, "egress   {}", egress.to_string().replace('\n', "\n         "))?;
         }
         write!(f, "rate     {:.2} Gbit/s over {seconds:.3} s", self.gbit_s)
     }

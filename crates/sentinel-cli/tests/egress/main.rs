@@ -47,16 +47,9 @@ fn main() {
         mistakes_get_clear_errors,
     ];
 
-    let setup = |backend, memory, environment| Setup {
-        backend,
-        memory,
-        environment,
-        wrapper: Vec::new(),
-    };
-    let (cpu, cuda) = (
-        setup("cpu", ["pinned"; 2], vec![]),
-        setup("cuda", ["device"; 2], vec![]),
-    );
+    let setup =
+        |backend, memory, environment| Setup { backend, memory, environment, wrapper: Vec::new() };
+    let (cpu, cuda) = (setup("cpu", ["pinned"; 2], vec![]), setup("cuda", ["device"; 2], vec![]));
     let tcp = setup("cpu", ["pinned"; 2], vec![("UCX_TLS", "tcp")]);
     let has_ucx = sentinel_ucx::version().is_ok();
     let has_gpu = Backend::Cuda.describe(0).is_ok();
@@ -78,28 +71,14 @@ fn main() {
     add("tcp", &tcp, &on_any_transport, has_ucx);
     // UCX moves each of these in another way.
     let mid_send = tests![either_end_is_killed_in_mid_send];
-    add(
-        "cpu::mixed",
-        &setup("cpu", ["device", "pinned"], vec![]),
-        &mid_send,
-        has_ucx,
-    );
+    add("cpu::mixed", &setup("cpu", ["device", "pinned"], vec![]), &mid_send, has_ucx);
     for (group, memory, environment) in [
         ("cuda::pinned", ["pinned"; 2], vec![]),
         ("cuda::pinned_to_device", ["pinned", "device"], vec![]),
         ("cuda::device_to_pinned", ["device", "pinned"], vec![]),
-        (
-            "cuda::tcp",
-            ["device"; 2],
-            vec![("UCX_TLS", "tcp,cuda_copy")],
-        ),
+        ("cuda::tcp", ["device"; 2], vec![("UCX_TLS", "tcp,cuda_copy")]),
     ] {
-        add(
-            group,
-            &setup("cuda", memory, environment),
-            &mid_send,
-            has_ucx && has_gpu,
-        );
+        add(group, &setup("cuda", memory, environment), &mid_send, has_ucx && has_gpu);
     }
     add(
         "tcp",
@@ -112,17 +91,13 @@ fn main() {
 }
 
 fn count(summary: &Value, name: &str) -> u64 {
-    summary[name]
-        .as_u64()
-        .unwrap_or_else(|| panic!("no {name} in {summary}"))
+    summary[name].as_u64().unwrap_or_else(|| panic!("no {name} in {summary}"))
 }
 
 /// Checks that a producer's summary accounts for every image.
 fn balanced(summary: Value) -> Value {
-    let parts: u64 = ["delivered", "dropped", "unknown"]
-        .iter()
-        .map(|name| count(&summary, name))
-        .sum();
+    let parts: u64 =
+        ["delivered", "dropped", "unknown"].iter().map(|name| count(&summary, name)).sum();
     assert_eq!(count(&summary, "generated"), parts, "{summary}");
     summary
 }
@@ -130,10 +105,7 @@ fn balanced(summary: Value) -> Value {
 /// Checks that a receiver got some images, all of them right, and returns their number.
 fn validated(summary: Value) -> u64 {
     let images = count(&summary, "images");
-    assert!(
-        images > 0 && count(&summary["validation"], "checked") == images,
-        "{summary}"
-    );
+    assert!(images > 0 && count(&summary["validation"], "checked") == images, "{summary}");
     assert_eq!(count(&summary["validation"], "corrupt"), 0, "{summary}");
     images
 }
@@ -145,10 +117,7 @@ fn flow() {
 
 fn assert_holds(path: &Path, images: u64, expected: impl Fn(u64, usize) -> u16) {
     let file = NpyReader::open(path).unwrap();
-    assert_eq!(
-        (file.count(), file.width(), file.height()),
-        (images, 64, 32)
-    );
+    assert_eq!((file.count(), file.width(), file.height()), (images, 64, 32));
     let mut bytes = [0; 64 * 32 * 2];
     for sequence in 0..images {
         file.read(sequence, 0, &mut bytes).unwrap();
@@ -168,9 +137,7 @@ fn the_output_file_holds_every_image(setup: &Setup) {
     // The producer has gone, so neither of these may touch the file.
     let again = format!("--connect {address} --wait 0 --output {}", path.display());
     setup.start("receive", &again).fails("pass --overwrite");
-    setup
-        .start("receive", &format!("{again} --overwrite"))
-        .fails("cannot connect");
+    setup.start("receive", &format!("{again} --overwrite")).fails("cannot connect");
     assert_holds(&path, 300, pattern::pixel);
 }
 
@@ -197,15 +164,10 @@ fn a_capture_goes_through_the_whole_pipeline(setup: &Setup) {
     let flags = format!("{} {transform}", replay(setup, folder.path()));
     let (producer, address) = setup.listen("pipeline", &flags);
     flow();
-    let receiver = setup.receive(
-        &address,
-        &format!("{transform} --slots 4 --output {}", path.display()),
-    );
+    let receiver =
+        setup.receive(&address, &format!("{transform} --slots 4 --output {}", path.display()));
     assert_eq!(validated(receiver.succeeds()), 640);
-    assert_eq!(
-        count(&balanced(producer.succeeds()["egress"].take()), "delivered"),
-        640
-    );
+    assert_eq!(count(&balanced(producer.succeeds()["egress"].take()), "delivered"), 640);
     assert_holds(&path, 640, |sequence, index| {
         (f32::from(pattern::pixel(sequence, index)) * 0.5 + 100.0).round_ties_even() as u16
     });
@@ -222,10 +184,8 @@ fn two_receivers_share_a_stream(setup: &Setup) {
 
 fn either_end_is_killed_in_mid_send(setup: &Setup) {
     let (mut producer, address) = setup.listen("send", "--slots 128");
-    let (first, second) = (
-        setup.receive(&address, "--slots 128"),
-        setup.receive(&address, "--slots 128"),
-    );
+    let (first, second) =
+        (setup.receive(&address, "--slots 128"), setup.receive(&address, "--slots 128"));
     flow();
     first.signal(SIGKILL);
     producer.expect("lost");
@@ -251,10 +211,7 @@ fn ctrl_c_at_either_end_loses_nothing(setup: &Setup) {
     flow();
     producer.signal(SIGINT);
     let summary = balanced(producer.succeeds());
-    assert_eq!(
-        count(&summary, "delivered"),
-        first + validated(second.succeeds())
-    );
+    assert_eq!(count(&summary, "delivered"), first + validated(second.succeeds()));
     assert_eq!(count(&summary, "unknown"), 0);
 }
 
@@ -282,10 +239,7 @@ fn a_killed_receiver_is_replaced(setup: &Setup) {
     producer.signal(SIGINT);
     validated(second.succeeds());
     let summary = balanced(producer.succeeds());
-    assert!(
-        count(&summary, "unknown") >= 4 && count(&summary, "receivers_lost") == 1,
-        "{summary}"
-    );
+    assert!(count(&summary, "unknown") >= 4 && count(&summary, "receivers_lost") == 1, "{summary}");
 }
 
 /// The receiver wakes to offers of slots that hold other images by now, and must not deliver them.
@@ -305,10 +259,7 @@ fn a_frozen_receiver_is_dropped_and_reconnects(setup: &Setup) {
 
     producer.signal(SIGINT);
     let (sent, received) = (balanced(producer.succeeds()), receiver.succeeds());
-    assert_eq!(
-        count(&received, "images") + count(&received, "gaps"),
-        count(&sent, "generated")
-    );
+    assert_eq!(count(&received, "images") + count(&received, "gaps"), count(&sent, "generated"));
     assert!(count(&sent, "dropped") > 0 && count(&sent, "delivered") <= validated(received));
 }
 
@@ -325,11 +276,7 @@ fn a_killed_producer_fails_its_receiver(setup: &Setup) {
     let receiver = setup.receive(&address, &format!("--output {}", path.display()));
     flow();
     producer.signal(SIGKILL);
-    assert_holds(
-        &path,
-        validated(receiver.fails("lost the producer")),
-        pattern::pixel,
-    );
+    assert_holds(&path, validated(receiver.fails("lost the producer")), pattern::pixel);
 }
 
 fn a_frozen_producer_fails_its_receiver(setup: &Setup) {
@@ -376,44 +323,25 @@ fn a_cut_link_is_noticed_at_both_ends(setup: &Setup) {
 
 fn mistakes_get_clear_errors(setup: &Setup) {
     let (producer, address) = setup.listen("send", &format!("{SMALL} --images 20"));
-    setup
-        .start("send", &format!("--listen {address}"))
-        .fails("the port must be free");
+    setup.start("send", &format!("--listen {address}")).fails("the port must be free");
     for (flags, error) in [
-        (
-            "--width 32 --height 64",
-            "the stream is 20 images of 64 x 32",
-        ),
+        ("--width 32 --height 64", "the stream is 20 images of 64 x 32"),
         ("--images 21", "the stream is 20 images of 64 x 32"),
-        (
-            "--protocol 1.0 --images 20",
-            "protocol 1.0 needs the same image count",
-        ),
+        ("--protocol 1.0 --images 20", "protocol 1.0 needs the same image count"),
         ("--protocol 1.0", "protocol 1.0 needs the image count"),
         ("--slots 0", "1 to 65536 slots"),
     ] {
-        setup
-            .start("receive", &format!("--connect {address} {flags}"))
-            .fails(error);
+        setup.start("receive", &format!("--connect {address} {flags}")).fails(error);
     }
 
     // None of them has cost the stream anything. This one expects other pixels.
-    let summary = setup
-        .receive(&address, "--offset 1")
-        .fails("20 of 20 images are corrupt");
+    let summary = setup.receive(&address, "--offset 1").fails("20 of 20 images are corrupt");
     assert_eq!(count(&summary["validation"], "corrupt"), 20);
     producer.succeeds();
-    setup
-        .start("receive", &format!("--connect {address} --wait 0.2"))
-        .fails("cannot connect");
+    setup.start("receive", &format!("--connect {address} --wait 0.2")).fails("cannot connect");
 }
 
 fn a_missing_library_is_explained(setup: &Setup) {
     let environment = vec![("SENTINEL_UCX_LIBRARY", "/nonexistent/libucp.so.0")];
-    Setup {
-        environment,
-        ..setup.clone()
-    }
-    .start("receive", "")
-    .fails("install UCX 1.22");
+    Setup { environment, ..setup.clone() }.start("receive", "").fails("install UCX 1.22");
 }

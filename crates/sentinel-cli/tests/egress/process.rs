@@ -32,56 +32,35 @@ impl Setup {
         let mut words = self.wrapper.iter().chain([&program]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(arguments.split_whitespace());
-        command
-            .env("UCX_NET_DEVICES", "lo")
-            .envs(self.environment.iter().copied());
+        command.env("UCX_NET_DEVICES", "lo").envs(self.environment.iter().copied());
         command
     }
 
     /// Starts a command that uses the bus. Its own flags override the setup's.
     pub fn start(&self, name: &str, flags: &str) -> Process {
         let (backend, memory) = (self.backend, self.memory[usize::from(name == "receive")]);
-        let mut command = self.command(&format!(
-            "{name} --json --backend {backend} --memory {memory} {flags}"
-        ));
-        let mut child = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut command =
+            self.command(&format!("{name} --json --backend {backend} --memory {memory} {flags}"));
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (sender, lines) = mpsc::channel();
         let stderr = BufReader::new(child.stderr.take().unwrap());
         thread::spawn(move || {
-            stderr
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
+            stderr.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Process {
-            child,
-            lines,
-            log: String::new(),
-        }
+        Process { child, lines, log: String::new() }
     }
 
     /// Starts a producer on a free port, and returns it with its address.
     pub fn listen(&self, name: &str, flags: &str) -> (Process, String) {
         let mut producer = self.start(name, &format!("--listen 127.0.0.1:0 {flags}"));
-        let address = producer
-            .expect("listening on ")
-            .split(' ')
-            .nth(2)
-            .unwrap()
-            .to_owned();
+        let address = producer.expect("listening on ").split(' ').nth(2).unwrap().to_owned();
         (producer, address)
     }
 
     /// Starts a validating receiver, and waits until it is connected.
     pub fn receive(&self, address: &str, flags: &str) -> Process {
-        let mut receiver = self.start(
-            "receive",
-            &format!("--connect {address} --validate {flags}"),
-        );
+        let mut receiver =
+            self.start("receive", &format!("--connect {address} --validate {flags}"));
         receiver.expect("connected to");
         receiver
     }
@@ -129,18 +108,8 @@ impl Process {
         }
         assert!(Instant::now() < deadline, "it hangs:\n{}", self.log);
         let mut summary = String::new();
-        self.child
-            .stdout
-            .take()
-            .unwrap()
-            .read_to_string(&mut summary)
-            .unwrap();
-        assert_eq!(
-            self.child.wait().unwrap().code(),
-            Some(code),
-            "{summary}\n{}",
-            self.log
-        );
+        self.child.stdout.take().unwrap().read_to_string(&mut summary).unwrap();
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{summary}\n{}", self.log);
         if summary.is_empty() {
             Value::Null
         } else {

@@ -9,13 +9,8 @@ use super::plain::Plain;
 use super::{TIMEOUT, record};
 
 /// Each size's name and words. The CPU backend leaves out the last.
-const SIZES: [(&str, usize); 5] = [
-    ("4b", 1),
-    ("16kib", 4 << 10),
-    ("1mib", 256 << 10),
-    ("32mib", 8 << 20),
-    ("1gib", 256 << 20),
-];
+const SIZES: [(&str, usize); 5] =
+    [("4b", 1), ("16kib", 4 << 10), ("1mib", 256 << 10), ("32mib", 8 << 20), ("1gib", 256 << 20)];
 
 pub fn measure(run: &mut Run, plain: &dyn Plain) -> Result<()> {
     let mut bus = Bus::<Ops>::open_with(run.config.clone())?;
@@ -30,36 +25,21 @@ pub fn measure(run: &mut Run, plain: &dyn Plain) -> Result<()> {
     if run.on_gpu() {
         let (blocks, (size, len)) = (bus.device().max_blocks, SIZES[SIZES.len() - 1]);
         drop(bus);
-        let mut bus = Bus::open_with(Config {
-            blocks,
-            ..run.config.clone()
-        })?;
-        fill(
-            run,
-            &mut bus,
-            format!("corners.fill.{size}.every_sm.us"),
-            len,
-        )?;
+        let mut bus = Bus::open_with(Config { blocks, ..run.config.clone() })?;
+        fill(run, &mut bus, format!("corners.fill.{size}.every_sm.us"), len)?;
     }
     Ok(())
 }
 
 fn on_the_bus(run: &mut Run, bus: &mut Bus<Ops>, size: &str, host: &mut [u32]) -> Result<()> {
     let (row, len) = (|what| format!("corners.{what}.{size}.us"), host.len());
-    record(run, row("allocate"), |_| {
-        Ok(bus.zeroed::<u32>(Memory::Device, len).map(drop)?)
-    })?;
-    record(run, row("allocate_pinned"), |_| {
-        Ok(bus.pinned_zeroed::<u32>(len).map(drop)?)
-    })?;
+    record(run, row("allocate"), |_| Ok(bus.zeroed::<u32>(Memory::Device, len).map(drop)?))?;
+    record(run, row("allocate_pinned"), |_| Ok(bus.pinned_zeroed::<u32>(len).map(drop)?))?;
     let mut words = bus.zeroed(Memory::Device, len)?;
     record(run, row("upload"), |_| Ok(words.copy_from(host)?))?;
     host.fill(u32::MAX);
     record(run, row("read"), |_| Ok(words.copy_to(host)?))?;
-    ensure!(
-        host.iter().copied().eq(0..len as u32),
-        "{size} came back changed"
-    );
+    ensure!(host.iter().copied().eq(0..len as u32), "{size} came back changed");
     drop(words);
     fill(run, bus, row("fill"), len)
 }
@@ -67,17 +47,11 @@ fn on_the_bus(run: &mut Run, bus: &mut Bus<Ops>, size: &str, host: &mut [u32]) -
 fn fill(run: &mut Run, bus: &mut Bus<Ops>, row: String, len: usize) -> Result<()> {
     let mut words = bus.zeroed(Memory::Device, len)?;
     let last = record(run, row, |value| {
-        bus.submit(Fill {
-            to: words.write(),
-            value,
-        })?;
+        bus.submit(Fill { to: words.write(), value })?;
         Ok(bus.finish(TIMEOUT)?)
     })?;
     for index in [0, len / 2, len - 1] {
-        ensure!(
-            words.slice(index..=index).to_vec()? == [last],
-            "a fill missed word {index}"
-        );
+        ensure!(words.slice(index..=index).to_vec()? == [last], "a fill missed word {index}");
     }
     Ok(())
 }
@@ -102,10 +76,7 @@ fn churn(run: &mut Run, bus: &mut Bus<Ops>, plain: &dyn Plain) -> Result<()> {
     record(run, "corners.churn_200.us".into(), |value| {
         for (place, len) in steps(value) {
             let words = held[place].insert(bus.zeroed(Memory::Device, len)?);
-            bus.submit(Fill {
-                to: words.write(),
-                value,
-            })?;
+            bus.submit(Fill { to: words.write(), value })?;
         }
         Ok(bus.finish(TIMEOUT)?)
     })?;

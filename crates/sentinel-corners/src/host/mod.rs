@@ -12,10 +12,7 @@ use anyhow::Result;
 use sentinel_bench::{Group, Run, Samples, timed};
 
 /// The one group.
-pub const GROUPS: &[Group] = &[Group {
-    name: "corners",
-    measure,
-}];
+pub const GROUPS: &[Group] = &[Group { name: "corners", measure }];
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -37,9 +34,6 @@ fn record(run: &mut Run, row: String, mut work: impl FnMut(u32) -> Result<()>) -
         times.push(timed(|| work(times.len() as u32 + 1))?);
     }
     let rounds = times.len() as u32;
-    run.record(
-        row.leak(),
-        times.into_iter().collect::<Samples>().micros(0.5),
-    );
+    run.record(row.leak(), times.into_iter().collect::<Samples>().micros(0.5));
     Ok(rounds)
 }

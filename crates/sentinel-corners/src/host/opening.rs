@@ -23,9 +23,6 @@ fn open<T: Table<State = ()>>(run: &mut Run, row: &str) -> Result<()> {
         Ok(bus.shutdown(TIMEOUT)?)
     };
     // The driver compiles the PTX the first time on a machine, and keeps the result.
-    run.record(
-        format!("{row}.first.us").leak(),
-        timed(cycle)?.as_secs_f64() * 1e6,
-    );
+    run.record(format!("{row}.first.us").leak(), timed(cycle)?.as_secs_f64() * 1e6);
     record(run, format!("{row}.us"), |_| cycle()).map(drop)
 }

@@ -89,9 +89,7 @@ mod cuda {
 
     impl Driver {
         pub fn new(device: u32) -> Result<Self> {
-            Ok(Self {
-                _context: Context::new(Device::get_device(device)?)?,
-            })
+            Ok(Self { _context: Context::new(Device::get_device(device)?)? })
         }
     }
 

@@ -18,9 +18,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
         Ok(bus.finish(TIMEOUT)?)
     };
 
-    let trips = round_trips(run.scaled(20_000), |round| {
-        send_and_wait(&[round * 37 % 100])
-    })?;
+    let trips = round_trips(run.scaled(20_000), |round| send_and_wait(&[round * 37 % 100]))?;
     run.record("corners.table_100.round_trip.us", trips.micros(0.5));
     let (count, mut random) = (run.scaled(100_000), fastrand::Rng::with_seed(1));
     for (row, handlers) in [
@@ -30,14 +28,8 @@ pub fn measure(run: &mut Run) -> Result<()> {
             (0..count).map(|_| random.u32(..100)).collect(),
         ),
     ] {
-        run.record(
-            row,
-            median_ns(5, count, || timed(|| send_and_wait(&handlers)))?,
-        );
+        run.record(row, median_ns(5, count, || timed(|| send_and_wait(&handlers)))?);
     }
-    ensure!(
-        word.to_vec()? == [expected],
-        "a command reached the wrong handler"
-    );
+    ensure!(word.to_vec()? == [expected], "a command reached the wrong handler");
     Ok(())
 }

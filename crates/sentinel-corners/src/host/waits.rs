@@ -15,9 +15,7 @@ const WAYS: [(&str, Wait); 3] = [
         Ok(())
     }),
     ("wait", |bus, ticket| bus.wait(ticket, TIMEOUT)),
-    ("await", |bus, ticket| {
-        pollster::block_on(bus.completion(ticket)?)
-    }),
+    ("await", |bus, ticket| pollster::block_on(bus.completion(ticket)?)),
 ];
 
 pub fn measure(run: &mut Run) -> Result<()> {
@@ -26,10 +24,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
         let mut words = bus.zeroed(Memory::Device, len)?;
         for (way, wait) in WAYS {
             let last = record(run, format!("corners.{way}_for_fill.{size}.us"), |value| {
-                let ticket = bus.submit(Fill {
-                    to: words.write(),
-                    value,
-                })?;
+                let ticket = bus.submit(Fill { to: words.write(), value })?;
                 Ok(wait(&bus, ticket)?)
             })?;
             ensure!(

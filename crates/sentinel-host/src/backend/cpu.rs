@@ -44,21 +44,16 @@ impl Cpu {
             let mut block = CpuBlock::new(config.lanes, config.scratch_bytes)?;
             let ((sender, launches), between_launches) =
                 (mpsc::channel(), Arc::clone(&between_launches));
-            let thread = thread::Builder::new()
-                .name("sentinel-block".into())
-                .spawn(move || {
-                    for launch in launches {
-                        // SAFETY: promised by the caller of `launch`.
-                        unsafe { block.run::<T>(launch) };
-                        between_launches.wait();
-                    }
-                })?;
+            let thread = thread::Builder::new().name("sentinel-block".into()).spawn(move || {
+                for launch in launches {
+                    // SAFETY: promised by the caller of `launch`.
+                    unsafe { block.run::<T>(launch) };
+                    between_launches.wait();
+                }
+            })?;
             Ok((sender, thread))
         };
-        match (0..config.blocks)
-            .map(start)
-            .collect::<std::io::Result<_>>()
-        {
+        match (0..config.blocks).map(start).collect::<std::io::Result<_>>() {
             Ok(blocks) => Ok(Self { blocks }),
             Err(error) => Err(Error::System(format!(
                 "cannot start the CPU backend ({error}): use fewer blocks or lanes"
@@ -85,9 +80,7 @@ impl Device for Cpu {
                 MapFlags::PRIVATE,
             )
         };
-        mapped
-            .map(|start| start as u64)
-            .map_err(|_| Error::OutOfMemory { memory, bytes })
+        mapped.map(|start| start as u64).map_err(|_| Error::OutOfMemory { memory, bytes })
     }
 
     unsafe fn free(&self, _: Memory, address: u64, bytes: usize) {
@@ -114,10 +107,7 @@ impl Device for Cpu {
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        self.blocks
-            .iter()
-            .try_for_each(|(sender, _)| sender.send(launch))
-            .or_else(|_| self.check())
+        self.blocks.iter().try_for_each(|(sender, _)| sender.send(launch)).or_else(|_| self.check())
     }
 
     fn check(&self) -> Result<()> {

@@ -28,11 +28,7 @@ pub enum Backend {
 impl Backend {
     /// The GPU if one works, else the CPU. A bus never makes this choice by itself.
     pub fn detect() -> Self {
-        if Self::Cuda.describe(0).is_ok() {
-            Self::Cuda
-        } else {
-            Self::Cpu
-        }
+        if Self::Cuda.describe(0).is_ok() { Self::Cuda } else { Self::Cpu }
     }
 
     /// Describes a device, or says why it cannot be used.
@@ -58,9 +54,9 @@ impl FromStr for Backend {
             "cuda" => Ok(Self::Cuda),
             "cpu" => Ok(Self::Cpu),
             "auto" => Ok(Self::detect()),
-            _ => Err(Error::Invalid(format!(
-                "there is no backend {name:?}: use cuda, cpu or auto"
-            ))),
+            _ => {
+                Err(Error::Invalid(format!("there is no backend {name:?}: use cuda, cpu or auto")))
+            }
         }
     }
 }

@@ -59,20 +59,12 @@ impl State {
     fn reuse(&mut self, memory: Memory, bytes: usize) -> Option<Block> {
         let address = self.free.get_mut(&(memory, bytes))?.pop()?;
         self.cached -= if bytes > SMALL { bytes } else { 0 };
-        Some(Block {
-            memory,
-            address,
-            bytes,
-        })
+        Some(Block { memory, address, bytes })
     }
 
     fn obtain(&mut self, device: &dyn Device, memory: Memory, bytes: usize) -> Result<Block> {
         let mut from_driver = |bytes| {
-            let block = Block {
-                memory,
-                address: device.allocate(memory, bytes)?,
-                bytes,
-            };
+            let block = Block { memory, address: device.allocate(memory, bytes)?, bytes };
             self.owned.insert(block.address, block);
             Ok(block)
         };
@@ -85,23 +77,14 @@ impl State {
         };
         self.slabs.insert(
             memory,
-            Block {
-                address: slab.address + bytes as u64,
-                bytes: slab.bytes - bytes,
-                ..slab
-            },
+            Block { address: slab.address + bytes as u64, bytes: slab.bytes - bytes, ..slab },
         );
         Ok(Block { bytes, ..slab })
     }
 
     /// Frees a share of a block that no command is using.
     fn release(&mut self, share: Arc<Block>) {
-        if let Some(Block {
-            memory,
-            address,
-            bytes,
-        }) = Arc::into_inner(share)
-        {
+        if let Some(Block { memory, address, bytes }) = Arc::into_inner(share) {
             self.free.entry((memory, bytes)).or_default().push(address);
             self.cached += if bytes > SMALL { bytes } else { 0 };
         }
@@ -125,21 +108,15 @@ impl State {
     /// Takes free large blocks, other than the one at `keep`, until at most `limit` bytes are left.
     fn evict(&mut self, limit: usize, keep: Option<Block>) -> Vec<Block> {
         let (mut evicted, limit) = (Vec::new(), limit + keep.map_or(0, |block| block.bytes));
-        for (&(memory, bytes), addresses) in self
-            .free
-            .iter_mut()
-            .filter(|((_, bytes), _)| *bytes > SMALL)
+        for (&(memory, bytes), addresses) in
+            self.free.iter_mut().filter(|((_, bytes), _)| *bytes > SMALL)
         {
             addresses.retain(|&address| {
                 let stays =
                     self.cached <= limit || keep.is_some_and(|block| block.address == address);
                 if !stays {
                     self.cached -= bytes;
-                    evicted.push(Block {
-                        memory,
-                        address,
-                        bytes,
-                    });
+                    evicted.push(Block { memory, address, bytes });
                 }
                 stays
             });
@@ -232,12 +209,7 @@ impl Heap {
             return;
         }
         shared.try_while_parked(|| {
-            for Block {
-                memory,
-                address,
-                bytes,
-            } in blocks.drain(..)
-            {
+            for Block { memory, address, bytes } in blocks.drain(..) {
                 // Before the free, after which the driver may give the address out again.
                 lock(&self.0).owned.remove(&address);
                 // SAFETY: the block was free, so no buffer or command has it.
@@ -245,24 +217,14 @@ impl Heap {
             }
         });
         let mut state = lock(&self.0);
-        blocks
-            .into_iter()
-            .for_each(|block| state.release(Arc::new(block)));
+        blocks.into_iter().for_each(|block| state.release(Arc::new(block)));
     }
 
     /// # Safety
     ///
     /// Nothing may use any of the heap's memory again.
     pub unsafe fn free_all(&self, device: &dyn Device) {
-        for (
-            _,
-            Block {
-                memory,
-                address,
-                bytes,
-            },
-        ) in lock(&self.0).owned.drain()
-        {
+        for (_, Block { memory, address, bytes }) in lock(&self.0).owned.drain() {
             // SAFETY: promised by the caller.
             unsafe { device.free(memory, address, bytes) };
         }

@@ -83,9 +83,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some((share, tracker)) = self.parts.take() {
-            self.shared
-                .heap
-                .retire(&self.shared, share, tracker, self.bytes);
+            self.shared.heap.retire(&self.shared, share, tracker, self.bytes);
         }
     }
 }
@@ -110,9 +108,8 @@ impl<T: Pod, M> Buffer<T, M> {
                 "a buffer's elements may be aligned to at most 256 bytes"
             )
         };
-        let bytes = len
-            .checked_mul(size_of::<T>())
-            .filter(|&bytes| len <= MAX_LEN && bytes < 1 << 48);
+        let bytes =
+            len.checked_mul(size_of::<T>()).filter(|&bytes| len <= MAX_LEN && bytes < 1 << 48);
         let bytes = bytes.ok_or_else(|| {
             Error::Invalid(format!(
                 "a buffer of {len} elements is too long: use wider elements, or several buffers"
@@ -124,17 +121,9 @@ impl<T: Pod, M> Buffer<T, M> {
 
     fn within(shared: &Arc<Shared>, block: Arc<Block>, address: u64, len: usize) -> Self {
         let parts = Some((block, Tracker::new(shared)));
-        let allocation = Allocation {
-            address,
-            bytes: len * size_of::<T>(),
-            parts,
-            shared: Arc::clone(shared),
-        };
-        Self {
-            allocation,
-            len,
-            elements: PhantomData,
-        }
+        let allocation =
+            Allocation { address, bytes: len * size_of::<T>(), parts, shared: Arc::clone(shared) };
+        Self { allocation, len, elements: PhantomData }
     }
 
     /// The number of elements.
@@ -240,11 +229,7 @@ impl<T: Pod, M> Buffer<T, M> {
         Some(tracker.conflicts(false).try_for_each(|(queue, end)| {
             let channel = shared.channel(queue);
             shared.outcome(channel, end)?;
-            if channel.was_forgiven(end) {
-                Err(Error::Spoiled)
-            } else {
-                Ok(())
-            }
+            if channel.was_forgiven(end) { Err(Error::Spoiled) } else { Ok(()) }
         }))
     }
 
@@ -278,11 +263,7 @@ impl<T: Pod, M> Buffer<T, M> {
     }
 
     fn marked<N>(self) -> Buffer<T, N> {
-        Buffer {
-            allocation: self.allocation,
-            len: self.len,
-            elements: PhantomData,
-        }
+        Buffer { allocation: self.allocation, len: self.len, elements: PhantomData }
     }
 }
 
@@ -303,11 +284,7 @@ impl<T: Pod> Buffer<T, Pinned> {
 impl<T: Pod> Buffer<T> {
     /// The buffer as one that is known to be pinned, or itself again if it is in device memory.
     pub fn into_pinned(self) -> Result<Buffer<T, Pinned>, Self> {
-        if self.memory() == Memory::Pinned {
-            Ok(self.marked())
-        } else {
-            Err(self)
-        }
+        if self.memory() == Memory::Pinned { Ok(self.marked()) } else { Err(self) }
     }
 }
 
@@ -319,12 +296,7 @@ impl<T: Pod> From<Buffer<T, Pinned>> for Buffer<T> {
 
 impl<T: Pod, M> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Buffer({} elements in {} memory)",
-            self.len,
-            self.memory()
-        )
+        write!(f, "Buffer({} elements in {} memory)", self.len, self.memory())
     }
 }
 

@@ -39,12 +39,7 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     /// All of an allocation that holds `T`s.
     #[inline(always)]
     pub(super) fn whole(allocation: &'a Allocation, len: usize) -> Self {
-        Self {
-            allocation,
-            address: allocation.address,
-            len,
-            elements: PhantomData,
-        }
+        Self { allocation, address: allocation.address, len, elements: PhantomData }
     }
 
     /// The number of elements.
@@ -80,11 +75,7 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
             Bound::Excluded(start) => start + 1,
             Bound::Unbounded => 0,
         };
-        Self {
-            address: self.address + (start * size_of::<T>()) as u64,
-            len,
-            ..self
-        }
+        Self { address: self.address + (start * size_of::<T>()) as u64, len, ..self }
     }
 
     /// Parts of `size` elements each, the last perhaps shorter.
@@ -108,25 +99,18 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
 
     /// The same bytes as elements of another type, if their size and alignment allow.
     pub fn cast<U: Pod>(self) -> Result<Slice<'a, U, M>> {
-        let len = (self.len * size_of::<T>())
-            .checked_div(size_of::<U>())
-            .filter(|&len| {
-                len * size_of::<U>() == self.len * size_of::<T>()
-                    && len <= MAX_LEN
-                    && self.address.is_multiple_of(align_of::<U>() as u64)
-            });
+        let len = (self.len * size_of::<T>()).checked_div(size_of::<U>()).filter(|&len| {
+            len * size_of::<U>() == self.len * size_of::<T>()
+                && len <= MAX_LEN
+                && self.address.is_multiple_of(align_of::<U>() as u64)
+        });
         let name = std::any::type_name::<U>();
         let len = len.ok_or_else(|| {
             Error::Invalid(format!(
                 "the slice is not a whole, aligned number of `{name}`, up to {MAX_LEN}"
             ))
         })?;
-        Ok(Slice {
-            allocation: self.allocation,
-            address: self.address,
-            len,
-            elements: PhantomData,
-        })
+        Ok(Slice { allocation: self.allocation, address: self.address, len, elements: PhantomData })
     }
 
     #[inline(always)]
@@ -196,13 +180,9 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
                 (bytes, Memory::Pinned) => {
                     ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
                 }
-                (bytes, Memory::Device) => Transfer {
-                    direction,
-                    to,
-                    from,
-                    bytes,
+                (bytes, Memory::Device) => {
+                    Transfer { direction, to, from, bytes }.run(&self.allocation.shared)?
                 }
-                .run(&self.allocation.shared)?,
             }
         }
         Ok(())
@@ -302,22 +282,12 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
         self.0.expect_len(input.len())?;
         self.0.allocation.wait_to_write()?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
-        unsafe {
-            self.0
-                .transfer(Direction::ToDevice, self.0.address, input.as_ptr() as u64)
-        }
+        unsafe { self.0.transfer(Direction::ToDevice, self.0.address, input.as_ptr() as u64) }
     }
 
     /// Zeroes the elements, once the commands that use the buffer have finished.
     pub fn zero(self) -> Result<()> {
-        let (
-            Slice {
-                allocation,
-                address,
-                ..
-            },
-            bytes,
-        ) = (self.0, self.len() * size_of::<T>());
+        let (Slice { allocation, address, .. }, bytes) = (self.0, self.len() * size_of::<T>());
         allocation.wait_to_write()?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe {

@@ -80,11 +80,7 @@ impl Tracker {
         if self.users.load(Relaxed) & bit != 0 {
             return;
         }
-        if self
-            .home
-            .compare_exchange(0, address(channel), Relaxed, Relaxed)
-            .is_ok()
-        {
+        if self.home.compare_exchange(0, address(channel), Relaxed, Relaxed).is_ok() {
             self.home_user.store(bit, Relaxed);
         } else {
             self.elsewhere.get_or_init(Box::default);
@@ -122,10 +118,7 @@ impl Tracker {
             let queue = (users != 0).then(|| users.trailing_zeros() as usize)?;
             users &= users - 1;
             let place = self.place(queue);
-            Some((
-                queue,
-                if writes { &place.any } else { &place.write }.load(Relaxed),
-            ))
+            Some((queue, if writes { &place.any } else { &place.write }.load(Relaxed)))
         })
     }
 
@@ -147,8 +140,7 @@ impl Tracker {
 
     /// Whether every command that uses the buffer has finished.
     pub fn is_idle(&self, shared: &Shared) -> bool {
-        self.conflicts(true)
-            .all(|(queue, position)| shared.channel(queue).completed() >= position)
+        self.conflicts(true).all(|(queue, position)| shared.channel(queue).completed() >= position)
     }
 
     /// Waits until the host may read or write the buffer. Fails if what it holds follows a failure.

@@ -75,16 +75,12 @@ impl Transfer {
         };
         thread::scope(|scope| {
             // The pieces of a thread that cannot start go to the others.
-            let start = |thread| {
-                thread::Builder::new()
-                    .spawn_scoped(scope, move || work(thread))
-                    .ok()
-            };
+            let start =
+                |thread| thread::Builder::new().spawn_scoped(scope, move || work(thread)).ok();
             let helpers: Vec<_> = (1..threads).filter_map(start).collect();
             let own = work(0);
-            let outcomes = helpers
-                .into_iter()
-                .map(|helper| helper.join().expect("copying does not panic"));
+            let outcomes =
+                helpers.into_iter().map(|helper| helper.join().expect("copying does not panic"));
             outcomes.fold(own, Result::and)
         })
     }
@@ -121,45 +117,23 @@ mod tests {
 
     #[test]
     fn threads_move_every_byte_each_way_and_no_more() -> Result<()> {
-        let bus = Bus::<Ops>::open_with(Config {
-            backend: Backend::Cpu,
-            ..Config::default()
-        })?;
+        let bus = Bus::<Ops>::open_with(Config { backend: Backend::Cpu, ..Config::default() })?;
         let bytes = 7 * PIECE + 13;
         let sent: Vec<_> = (0..=bytes).map(|i| (i % 251 + 1) as u8).collect();
-        let (on_device, mut back) = (
-            bus.zeroed::<u8>(Memory::Device, bytes + 1)?,
-            vec![0xff; bytes + 1],
-        );
+        let (on_device, mut back) =
+            (bus.zeroed::<u8>(Memory::Device, bytes + 1)?, vec![0xff; bytes + 1]);
         let staging = bus.zeroed(Memory::Pinned, 3 * PIECE)?;
         for (direction, to, from) in [
-            (
-                Direction::ToDevice,
-                on_device.address(),
-                sent.as_ptr() as u64,
-            ),
-            (
-                Direction::ToHost,
-                back.as_mut_ptr() as u64,
-                on_device.address(),
-            ),
+            (Direction::ToDevice, on_device.address(), sent.as_ptr() as u64),
+            (Direction::ToHost, back.as_mut_ptr() as u64, on_device.address()),
         ] {
             // SAFETY: each end has room, and nothing else uses it.
             unsafe {
-                Transfer {
-                    direction,
-                    to,
-                    from,
-                    bytes,
-                }
-                .share_out(bus.shared(), &staging, 3)
+                Transfer { direction, to, from, bytes }.share_out(bus.shared(), &staging, 3)
             }?;
         }
         assert!(back[..bytes] == sent[..bytes]);
-        assert_eq!(
-            (on_device.slice(bytes..).to_vec()?[0], back[bytes]),
-            (0, 0xff)
-        );
+        assert_eq!((on_device.slice(bytes..).to_vec()?[0], back[bytes]), (0, 0xff));
         Ok(())
     }
 }

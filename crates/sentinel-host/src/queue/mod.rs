@@ -35,11 +35,7 @@ pub struct Queue<T: Table> {
 
 impl<T: Table> Queue<T> {
     pub(crate) fn new(session: Arc<Session>) -> Result<Self> {
-        Ok(Self {
-            producer: Producer::new(session)?,
-            next_reply: 0,
-            table: PhantomData,
-        })
+        Ok(Self { producer: Producer::new(session)?, next_reply: 0, table: PhantomData })
     }
 
     #[inline(always)]
@@ -96,8 +92,7 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        self.producer
-            .send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Wait)
+        self.producer.send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Wait)
     }
 
     /// Sends a command, or gives [`Error::Full`] at once.
@@ -108,8 +103,7 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        self.producer
-            .send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Refuse)
+        self.producer.send::<T, C, R>(command, ReplyTo::zeroed(), 0, WhenFull::Refuse)
     }
 
     /// Sends a command as [`submit`](Self::submit) does, and keeps its reply.
@@ -134,18 +128,10 @@ impl<T: Table> Queue<T> {
     {
         let (shared, channel) = (Arc::clone(self.shared()), self.producer.channel());
         let (cell, reply_to, in_use_until) = channel.replies.find(self.next_reply)?;
-        shared.wait_until(shared.config.timeout, || {
-            channel.completed() >= in_use_until
-        })?;
-        let ticket = self
-            .producer
-            .send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
+        shared.wait_until(shared.config.timeout, || channel.completed() >= in_use_until)?;
+        let ticket = self.producer.send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
         self.next_reply = cell + 1;
-        Ok(Reply::new(
-            Completion::new(shared, ticket),
-            cell,
-            reply_to.tag,
-        ))
+        Ok(Reply::new(Completion::new(shared, ticket), cell, reply_to.tag))
     }
 
     /// Starts a wave of commands that run side by side.
@@ -164,8 +150,7 @@ impl<T: Table> Queue<T> {
     #[inline(always)]
     pub fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
         self.producer.hand_over();
-        self.shared()
-            .wait_for(self.channel_of(ticket)?, ticket.end, timeout)
+        self.shared().wait_for(self.channel_of(ticket)?, ticket.end, timeout)
     }
 
     /// Waits for everything that this queue has been sent.
@@ -188,8 +173,7 @@ impl<T: Table> Queue<T> {
     /// A handle on a command that another thread can wait for, or a task can `await`.
     #[inline]
     pub fn completion(&self, ticket: Ticket) -> Result<Completion> {
-        self.channel_of(ticket)
-            .map(|_| Completion::new(Arc::clone(self.shared()), ticket))
+        self.channel_of(ticket).map(|_| Completion::new(Arc::clone(self.shared()), ticket))
     }
 
     /// Has this queue's later commands wait, on the GPU, for a command of another queue. If that

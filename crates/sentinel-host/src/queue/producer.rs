@@ -130,11 +130,7 @@ impl Producer {
 
     #[inline(always)]
     pub fn cursor(&self) -> Cursor {
-        Cursor {
-            ring: self.ring,
-            head: self.head,
-            channel: self.channel,
-        }
+        Cursor { ring: self.ring, head: self.head, channel: self.channel }
     }
 
     /// Whether the command needs no more checks.
@@ -188,11 +184,7 @@ impl Producer {
     /// Makes room for the next command, after any waits for what it needs.
     #[inline(always)]
     pub fn reserve(&mut self, control: Control, when_full: WhenFull) -> Result<()> {
-        if self.has_room(control) {
-            Ok(())
-        } else {
-            self.prepare(control, when_full)
-        }
+        if self.has_room(control) { Ok(()) } else { self.prepare(control, when_full) }
     }
 
     #[cold]
@@ -204,9 +196,7 @@ impl Producer {
         let channel = self.channel();
         if channel.trace.is_on() {
             if prepared.is_ok() && !control.is(Kind::Wait) {
-                channel
-                    .trace
-                    .note(&self.shared, self.head, control.opcode());
+                channel.trace.note(&self.shared, self.head, control.opcode());
             }
             self.limit = 0;
         }
@@ -240,11 +230,8 @@ impl Producer {
         }
         self.shared.alive()?;
         let channel = self.channel();
-        let timeout = if when_full == WhenFull::Wait {
-            self.shared.config.timeout
-        } else {
-            Duration::ZERO
-        };
+        let timeout =
+            if when_full == WhenFull::Wait { self.shared.config.timeout } else { Duration::ZERO };
         let has_room = || channel.completed() + capacity >= end;
         match when_full {
             WhenFull::Refuse if !has_room() => return Err(Error::Full),
@@ -252,11 +239,7 @@ impl Producer {
         }
         self.limit = (channel.completed() + capacity).min(self.head + Mirror::LIFETIME / 2);
         if std::mem::take(self.mirrored.get_mut()) {
-            self.channel()
-                .status
-                .mirrors
-                .iter()
-                .for_each(|mirror| mirror.clear());
+            self.channel().status.mirrors.iter().for_each(|mirror| mirror.clear());
         }
         Ok(())
     }
@@ -280,11 +263,7 @@ impl Producer {
     /// decodes, and its buffers must be kept for it.
     #[inline(always)]
     pub unsafe fn write(&mut self, cursor: Cursor, control: Control, packets: &[Words]) {
-        let Cursor {
-            ring,
-            mut head,
-            channel,
-        } = cursor;
+        let Cursor { ring, mut head, channel } = cursor;
         // SAFETY: as in `channel`.
         let channel = unsafe { channel.as_ref() };
         for (index, words) in packets.iter().enumerate() {
@@ -293,11 +272,7 @@ impl Producer {
             }
             ring.write(
                 head,
-                if index == 0 {
-                    control
-                } else {
-                    Control::continuation(packets.len() - index)
-                },
+                if index == 0 { control } else { Control::continuation(packets.len() - index) },
                 words,
             );
             head += 1;
@@ -346,11 +321,7 @@ impl Producer {
         let pending = channel.note_wait(self.head);
         if pending == 1 {
             self.mirrored.store(true, Relaxed);
-            channel
-                .status
-                .mirrors
-                .iter()
-                .for_each(|mirror| mirror.reflect(&self.ring, last));
+            channel.status.mirrors.iter().for_each(|mirror| mirror.reflect(&self.ring, last));
             channel.status.mirrors.iter().for_each(cache::hand_over);
         }
         if pending > 0 {

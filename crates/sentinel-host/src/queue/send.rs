@@ -69,10 +69,7 @@ impl Producer {
         when_full: WhenFull,
     ) -> Result<Ticket> {
         let (control, skipped) = match self.shared.handlers.get(opcode as usize) {
-            Some(Some(handler)) => (
-                handler.control.for_blocks(self.blocks),
-                handler.prefix_words,
-            ),
+            Some(Some(handler)) => (handler.control.for_blocks(self.blocks), handler.prefix_words),
             _ if opcode < GATE => (Control::new(Kind::Thread, opcode, 1), 0),
             _ => {
                 return Err(Error::Invalid(format!(
@@ -84,10 +81,7 @@ impl Producer {
         let control = control.with(if opcode == 0 { 0 } else { Control::TOUCHES });
         self.reserve(control, when_full)?;
         let copy = |words: &mut [u32]| {
-            words
-                .iter_mut()
-                .zip(arguments)
-                .for_each(|(word, argument)| *word = argument)
+            words.iter_mut().zip(arguments).for_each(|(word, argument)| *word = argument)
         };
         // SAFETY: promised by the caller. A reply's return address stays zero.
         Ok(unsafe {

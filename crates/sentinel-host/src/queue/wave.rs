@@ -25,11 +25,7 @@ pub struct Wave<'w, T: Table> {
 impl<'w, T: Table> Wave<'w, T> {
     #[inline]
     pub(super) fn new(queue: &'w mut Queue<T>) -> Self {
-        Self {
-            queue,
-            flags: Control::WAVE,
-            borrows: PhantomData,
-        }
+        Self { queue, flags: Control::WAVE, borrows: PhantomData }
     }
 
     /// As [`Queue::submit`].

@@ -21,10 +21,7 @@ pub struct Bell {
 }
 
 fn timespec(time: Duration) -> Timespec {
-    Timespec {
-        tv_sec: time.as_secs() as i64,
-        tv_nsec: time.subsec_nanos().into(),
-    }
+    Timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() }
 }
 
 impl Bell {
@@ -40,10 +37,7 @@ impl Bell {
     }
 
     pub fn ring(&self, urgency: Urgency) {
-        let once = Itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            it_value: self.delay,
-        };
+        let once = Itimerspec { it_interval: timespec(Duration::ZERO), it_value: self.delay };
         // Neither call can fail on these descriptors with these values.
         let _ = match urgency {
             Urgency::Now => write(&self.now, &1u64.to_ne_bytes()).map(drop),

@@ -125,11 +125,7 @@ impl Handshake {
             }
             _ => None,
         };
-        self.ring_with(if matches!(launched, Some(Ok(()))) {
-            Urgency::Soon
-        } else {
-            Urgency::Now
-        });
+        self.ring_with(if matches!(launched, Some(Ok(()))) { Urgency::Soon } else { Urgency::Now });
         launched.unwrap_or(Ok(()))
     }
 
@@ -159,10 +155,7 @@ impl Handshake {
     pub fn launcher(&self) -> Launcher<'_> {
         Launcher {
             handshake: self,
-            _guard: self
-                .launching
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
+            _guard: self.launching.lock().unwrap_or_else(PoisonError::into_inner),
         }
     }
 
@@ -172,10 +165,7 @@ impl Handshake {
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
-        Some(Launcher {
-            handshake: self,
-            _guard,
-        })
+        Some(Launcher { handshake: self, _guard })
     }
 
     /// Takes the right to launch, and asks every launch so far to park. `retry` must call its

@@ -51,8 +51,7 @@ impl Shared {
         if self.handshake.is_warm() {
             return Ok(());
         }
-        self.handshake
-            .set_warm(!matches!(self.config.residency, Residency::Bounded { .. }));
+        self.handshake.set_warm(!matches!(self.config.residency, Residency::Bounded { .. }));
         self.handshake.wake(self)
     }
 
@@ -86,11 +85,7 @@ impl Shared {
     pub fn with_an_sm_free(&self, f: impl FnOnce() -> Result<()>) -> Result<()> {
         let takes_all =
             self.info.backend == Backend::Cuda && self.config.blocks == self.info.max_blocks;
-        if takes_all {
-            self.while_parked(self.config.timeout, f)?
-        } else {
-            f()
-        }
+        if takes_all { self.while_parked(self.config.timeout, f)? } else { f() }
     }
 
     /// Enqueues launches that end exactly at `goal`, and runs `then` before any other is enqueued.

@@ -34,9 +34,7 @@ impl Session {
     pub fn start(shared: Arc<Shared>) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
         let refused = |error: io::Error| {
-            Error::System(format!(
-                "cannot start the bus's supervisor thread ({error})"
-            ))
+            Error::System(format!("cannot start the bus's supervisor thread ({error})"))
         };
         let bell = Arc::new(Bell::new(tick(&shared) / 2).map_err(|errno| refused(errno.into()))?);
         let mut supervisor =
@@ -45,41 +43,26 @@ impl Session {
         let thread = thread.spawn(move || supervisor.run()).map_err(refused)?;
         shared.handshake.set_bell(move |urgency| bell.ring(urgency));
         shared.stopped.store(false, Release);
-        Ok(Self {
-            shared,
-            given_up: OnceLock::new(),
-            closing,
-            supervisor: Some(thread),
-        })
+        Ok(Self { shared, given_up: OnceLock::new(), closing, supervisor: Some(thread) })
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         let shared = &*self.shared;
-        let completed = || {
-            shared
-                .channels()
-                .map(|channel| channel.completed())
-                .sum::<u64>()
-        };
+        let completed = || shared.channels().map(|channel| channel.completed()).sum::<u64>();
         // However long the backlog, wait while it shrinks.
         while shared.has_work() && self.given_up.get().is_none() {
             let before = completed();
             if shared
-                .wait_until(shared.config.timeout, || {
-                    completed() != before || !shared.has_work()
-                })
+                .wait_until(shared.config.timeout, || completed() != before || !shared.has_work())
                 .is_err()
             {
                 break;
             }
         }
-        let patience = if shared.has_work() {
-            Duration::ZERO
-        } else {
-            shared.config.timeout.max(PARTING)
-        };
+        let patience =
+            if shared.has_work() { Duration::ZERO } else { shared.config.timeout.max(PARTING) };
         self.closing.store(true, Release);
         shared.handshake.set_warm(false);
         shared.handshake.ring();
@@ -115,32 +98,22 @@ struct Supervisor {
 impl Supervisor {
     fn new(shared: Arc<Shared>, closing: Arc<AtomicBool>, bell: Arc<Bell>) -> Self {
         let now = Instant::now();
-        Self {
-            shared,
-            closing,
-            bell,
-            running: (0, now),
-            activity: (0, now),
-            checked: now,
-        }
+        Self { shared, closing, bell, running: (0, now), activity: (0, now), checked: now }
     }
 
     fn run(&mut self) {
         while !self.closing.load(Acquire) && self.shared.alive().is_ok() {
-            let looked = if self.shared.is_parked() {
-                self.tend_parked()
-            } else {
-                self.tend_running()
-            };
+            let looked =
+                if self.shared.is_parked() { self.tend_parked() } else { self.tend_running() };
             let may_sleep = looked.unwrap_or_else(|error| {
                 self.shared.death.get_or_init(|| error);
                 false
             });
             let tick = tick(&self.shared);
             match self.shared.wakers.wake_ready(&self.shared) {
-                Some(newest) => wait::pause(newest.elapsed(), |time| {
-                    self.bell.sleep(Some(time.min(tick)))
-                }),
+                Some(newest) => {
+                    wait::pause(newest.elapsed(), |time| self.bell.sleep(Some(time.min(tick))))
+                }
                 None if may_sleep => self.bell.sleep(None),
                 // A launch that blocks has already taken its time.
                 None if self.shared.device().launch_blocks() => {}

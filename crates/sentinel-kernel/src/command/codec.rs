@@ -104,11 +104,7 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     #[inline(always)]
     pub(crate) fn new(head: Packet, staged: Staged<'a>) -> Self {
-        Self {
-            head: Some(head),
-            staged,
-            next: 0,
-        }
+        Self { head: Some(head), staged, next: 0 }
     }
 
     #[inline(always)]
@@ -124,10 +120,7 @@ impl<'a> Decoder<'a> {
     /// Steps over `words`, and returns a decoder for them that can start anywhere among them.
     #[inline(always)]
     pub(super) fn split_off(&mut self, words: usize) -> Self {
-        let part = Self {
-            head: None,
-            ..*self
-        };
+        let part = Self { head: None, ..*self };
         self.next += words;
         part
     }

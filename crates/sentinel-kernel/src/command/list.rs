@@ -25,14 +25,8 @@ impl<'a, A: Argument<'a> + Copy, const N: usize> List<'a, A, N> {
     #[track_caller]
     #[inline(always)]
     pub fn new(items: &'a [A]) -> Self {
-        assert!(
-            items.len() <= N,
-            "a list was given more items than it has room for"
-        );
-        Self {
-            len: items.len(),
-            items: Items::Host(items),
-        }
+        assert!(items.len() <= N, "a list was given more items than it has room for");
+        Self { len: items.len(), items: Items::Host(items) }
     }
 
     /// The number of items.
@@ -94,9 +88,6 @@ unsafe impl<'a, A: Argument<'a> + Copy, const N: usize> Argument<'a> for List<'a
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
         // SAFETY: a plain number, first as in `encode`.
         let len = unsafe { u32::decode(decoder) } as usize;
-        Self {
-            len,
-            items: Items::Ring(decoder.split_off(N * A::WORDS)),
-        }
+        Self { len, items: Items::Ring(decoder.split_off(N * A::WORDS)) }
     }
 }

@@ -106,27 +106,14 @@ impl Layout {
             size_of::<R>() <= MAX_REPLY_BYTES,
             "a reply may take at most 48 bytes: write more to a buffer"
         );
-        let prefix_words = if size_of::<R>() == 0 {
-            0
-        } else {
-            <ReplyTo as Argument>::WORDS
-        };
+        let prefix_words = if size_of::<R>() == 0 { 0 } else { <ReplyTo as Argument>::WORDS };
         let words = prefix_words + H::WORDS;
         assert!(
             4 * words <= MAX_ARGUMENT_BYTES,
             "a command's fields may take at most 1536 bytes: pass more in a buffer"
         );
-        let packets = if words == 0 {
-            1
-        } else {
-            words.div_ceil(PACKET_WORDS)
-        };
-        Self {
-            kind: <H::Scope as Scope>::KIND,
-            prefix_words,
-            packets,
-            touches: H::TOUCHES,
-        }
+        let packets = if words == 0 { 1 } else { words.div_ceil(PACKET_WORDS) };
+        Self { kind: <H::Scope as Scope>::KIND, prefix_words, packets, touches: H::TOUCHES }
     }
 
     /// The control word of its first packet.

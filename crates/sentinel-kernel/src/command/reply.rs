@@ -21,9 +21,7 @@ impl ReplyCell {
             let [a, b, c, found] = unit.load();
             *words = (found == tag).then_some([a, b, c])?;
         }
-        Some(bytemuck::pod_read_unaligned(
-            &bytemuck::bytes_of(&words)[..size_of::<R>()],
-        ))
+        Some(bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&words)[..size_of::<R>()]))
     }
 }
 

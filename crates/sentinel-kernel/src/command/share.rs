@@ -45,10 +45,7 @@ impl<T: Pod> Share<'_, T> {
     /// This lane's elements with their indices.
     #[inline(always)]
     pub fn iter_mut(&mut self) -> Owned<'_, T> {
-        Owned(Share {
-            borrow: PhantomData,
-            ..*self
-        })
+        Owned(Share { borrow: PhantomData, ..*self })
     }
 
     /// Replaces each of this lane's elements with `f` of it and of the inputs at the same index.
@@ -70,13 +67,7 @@ impl<T: Pod> Share<'_, T> {
             inputs.iter().all(|input| input.len() >= self.len as usize),
             "an input is shorter than the output"
         );
-        let Self {
-            elements,
-            len,
-            lane: mut next,
-            lanes,
-            ..
-        } = *self;
+        let Self { elements, len, lane: mut next, lanes, .. } = *self;
         let load = |index: u32| {
             let mut values = [U::zeroed(); N];
             // SAFETY: below, each index is this lane's and less than `len`, which no input is.
@@ -124,11 +115,7 @@ const fn is_wide<T>() -> bool {
 unsafe fn read<T: Pod>(from: *const T) -> T {
     // SAFETY: promised by the caller, and a wide `T` has the layout of a `u128`.
     unsafe {
-        if is_wide::<T>() {
-            transmute_copy(&from.cast::<u128>().read())
-        } else {
-            from.read()
-        }
+        if is_wide::<T>() { transmute_copy(&from.cast::<u128>().read()) } else { from.read() }
     }
 }
 
@@ -165,20 +152,12 @@ impl<'s, T: Pod> Iterator for Owned<'s, T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let Share {
-            elements,
-            len,
-            lane: index,
-            lanes,
-            ..
-        } = self.0;
+        let Share { elements, len, lane: index, lanes, .. } = self.0;
         if index >= len {
             return None;
         }
         self.0.lane += lanes;
         // SAFETY: the index is in bounds and this lane's, and is never given again.
-        Some((index as usize, unsafe {
-            &mut *elements.add(index as usize)
-        }))
+        Some((index as usize, unsafe { &mut *elements.add(index as usize) }))
     }
 }

@@ -131,20 +131,13 @@ impl Order {
 
     #[inline(always)]
     pub const fn new(start: u32, end: u32, flags: u32, deadline: u64) -> Self {
-        Self {
-            range: start | end << 16,
-            mode: flags,
-            deadline,
-        }
+        Self { range: start | end << 16, mode: flags, deadline }
     }
 
     /// For a grid command, of which the workers run the blocks from `rank` on, in steps of `present`.
     #[inline(always)]
     pub fn shared_among(self, rank: u32, present: u32) -> Self {
-        Self {
-            mode: self.mode | rank << 8 | present << 20,
-            ..self
-        }
+        Self { mode: self.mode | rank << 8 | present << 20, ..self }
     }
 
     #[inline(always)]
@@ -300,10 +293,7 @@ impl Staged<'_> {
     /// Its argument word at `index`.
     #[inline(always)]
     pub fn word(self, index: usize) -> u32 {
-        let (unit, word) = (
-            index as u32 / UNIT_WORDS as u32,
-            index as u32 % UNIT_WORDS as u32,
-        );
+        let (unit, word) = (index as u32 / UNIT_WORDS as u32, index as u32 % UNIT_WORDS as u32);
         let [a, b, c, _] = self.0.place(self.1 + unit / 4).0[unit as usize % 4].get().0;
         match word {
             0 => a,

@@ -88,11 +88,7 @@ impl Member {
     #[inline(always)]
     pub fn news(&self) -> News {
         // Relaxed, since an acquire would keep emptying the workers' L1.
-        match if self.alone() {
-            0
-        } else {
-            self.crew().news.load()
-        } {
+        match if self.alone() { 0 } else { self.crew().news.load() } {
             news if news & CLOSED != 0 => News::Closed,
             news if news as u32 != self.runs.get() => News::Run,
             _ => News::Nothing,
@@ -143,11 +139,7 @@ impl Member {
     /// Waits until every block has finished a command.
     #[inline(always)]
     pub fn meet(&self, own: Verdict) -> Verdict {
-        if self.alone() {
-            own
-        } else {
-            self.barrier(own, false).unwrap_or(own)
-        }
+        if self.alone() { own } else { self.barrier(own, false).unwrap_or(own) }
     }
 
     #[inline(always)]
@@ -172,10 +164,7 @@ impl Member {
             barrier(turn.wrapping_sub(1)).store(0);
         }
         self.turn.set(if turn == 2 { 0 } else { turn + 1 });
-        Some(Verdict {
-            leaving: (total / LEAVING) & FIELD != 0,
-            faulted: total / FAULTED != 0,
-        })
+        Some(Verdict { leaving: (total / LEAVING) & FIELD != 0, faulted: total / FAULTED != 0 })
     }
 
     /// Tells the other blocks to leave too.
@@ -193,17 +182,8 @@ pub fn depart(launch: Launch) {
     let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
     if crew.gone.add(1) + 1 == settings.blocks {
         let [a, b, c] = &crew.barriers;
-        let words = [
-            &crew.roll,
-            &crew.present,
-            &crew.served,
-            &crew.gone,
-            &crew.lock,
-            &crew.news,
-            a,
-            b,
-            c,
-        ];
+        let words =
+            [&crew.roll, &crew.present, &crew.served, &crew.gone, &crew.lock, &crew.news, a, b, c];
         words.iter().for_each(|word| word.store(0));
         settings.signals.get().ended.release(launch.number);
     }

@@ -60,9 +60,7 @@ impl Lead {
             // back a little lets it get clear.
             _ => WARP_BATCH,
         };
-        let Launch {
-            goal, goal_queue, ..
-        } = self.launch.get();
+        let Launch { goal, goal_queue, .. } = self.launch.get();
         if goal != 0 && goal_queue as u32 == self.ledger.queue.get() {
             packets = goal.saturating_sub(position).min(packets.into()) as u32;
         }

@@ -28,9 +28,7 @@ impl<'a> Call<'a> {
     /// lane, that also means that all before it is done.
     #[inline(always)]
     pub fn announce(self, first: bool, end: u32) {
-        self.memory
-            .running(self.seat.lane)
-            .set(self.at + (end << 16));
+        self.memory.running(self.seat.lane).set(self.at + (end << 16));
         self.progress.set_if(first, self.at);
     }
 
@@ -114,23 +112,12 @@ pub struct Series<'a, const TOGETHER: bool> {
 impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
     #[inline(always)]
     pub fn run<T: Table>(call: Call<'a>, like: Control, deadline: u64) -> Next {
-        T::visit(
-            call.head.control().opcode(),
-            Self {
-                call,
-                like,
-                deadline,
-            },
-        )
+        T::visit(call.head.control().opcode(), Self { call, like, deadline })
     }
 
     #[inline(always)]
     fn repeat(self, packets: u32, execute: impl Fn(Call<'a>)) -> Next {
-        let Self {
-            mut call,
-            like,
-            deadline,
-        } = self;
+        let Self { mut call, like, deadline } = self;
         call.seat = call.seat.fresh();
         let all = if TOGETHER { call.seat.lanes } else { 1 };
         loop {
@@ -141,11 +128,7 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
             arch::start_handler();
             execute(current);
             let in_time = arch::handler_ended_before(deadline);
-            let votes = if TOGETHER {
-                meeting::vote(all, in_time)
-            } else {
-                in_time.into()
-            };
+            let votes = if TOGETHER { meeting::vote(all, in_time) } else { in_time.into() };
             let (at, control) = (call.at, call.head.control());
             if (votes != all) | (control != like) {
                 return Next { at, control, votes };

@@ -66,12 +66,7 @@ pub struct Fetchers;
 impl Fetchers {
     #[inline(always)]
     fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
-        arch::block_memory().request.set(Request {
-            ring,
-            position,
-            at,
-            task,
-        });
+        arch::block_memory().request.set(Request { ring, position, at, task });
         escort::pass::<REQUESTED>();
     }
 
@@ -87,12 +82,7 @@ impl Fetchers {
     #[inline(always)]
     pub fn poll(self, ring: Ring, position: u64, rounds: u32, group: u32) -> Option<Batch> {
         arch::block_memory().found.set(0);
-        self.send(
-            ring,
-            position,
-            0,
-            Task(group << Task::GROUP_SHIFT | Task::POLL | rounds),
-        );
+        self.send(ring, position, 0, Task(group << Task::GROUP_SHIFT | Task::POLL | rounds));
         let [a, b, c, _] = self.answers();
         let memory = arch::block_memory();
         let more = memory.survey.get().waiting >> memory.lead.ledger.queue.get() & 1 != 0;
@@ -101,12 +91,7 @@ impl Fetchers {
             answer if group > 1 => {
                 // Anything but the usual group is a part of one, or of something longer.
                 let (count, odd) = (answer & COUNT, answer & COUNT != group);
-                Some(Self::batch(
-                    0,
-                    count,
-                    answer | if odd { FULL } else { 0 },
-                    GROUP,
-                ))
+                Some(Self::batch(0, count, answer | if odd { FULL } else { 0 }, GROUP))
             }
             answer => Some(Batch {
                 start: 0,
@@ -131,12 +116,7 @@ impl Fetchers {
             (end, flags) = (end + (answer & COUNT), flags | answer);
             unbroken = answer & COUNT == WARP_BATCH;
         }
-        Self::batch(
-            start,
-            end,
-            flags,
-            arch::block_memory().request.get().task.amount(),
-        )
+        Self::batch(start, end, flags, arch::block_memory().request.get().task.amount())
     }
 
     /// Cuts fresh packets down to whole commands, and marks their end.
@@ -158,10 +138,9 @@ impl Fetchers {
 
     #[inline(always)]
     pub fn dismiss(self) {
-        arch::block_memory().request.set(Request {
-            task: Task::GO_HOME,
-            ..arch::block_memory().request.get()
-        });
+        arch::block_memory()
+            .request
+            .set(Request { task: Task::GO_HOME, ..arch::block_memory().request.get() });
         escort::pass::<REQUESTED>();
     }
 }
@@ -173,11 +152,8 @@ pub fn serve(launch: Launch, warp: u32) {
     loop {
         arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
         let request = memory.request.get();
-        let (task, amount, group) = (
-            request.task.0,
-            request.task.amount(),
-            request.task.0 >> Task::GROUP_SHIFT,
-        );
+        let (task, amount, group) =
+            (request.task.0, request.task.amount(), request.task.0 >> Task::GROUP_SHIFT);
         let answer = if request.task == Task::GO_HOME {
             return;
         } else if task & Task::POLL != 0 && warp == FETCH_WARPS - 1 {
@@ -186,11 +162,8 @@ pub fn serve(launch: Launch, warp: u32) {
         } else if task & Task::POLL != 0 && group <= 1 {
             poll::packet(memory, request, amount, warp, lane)
         } else {
-            let (wanted, mut rounds) = if task & Task::POLL != 0 {
-                (GROUP.min(group + 1), amount)
-            } else {
-                (amount, 1)
-            };
+            let (wanted, mut rounds) =
+                if task & Task::POLL != 0 { (GROUP.min(group + 1), amount) } else { (amount, 1) };
             loop {
                 let answer = read(memory, request, wanted, warp, lane);
                 rounds -= 1;
@@ -243,11 +216,7 @@ fn read(memory: &BlockMemory, request: Request, wanted: u32, warp: u32, lane: u3
         stale |= u32::from(!fresh) << load;
     }
     let any = |flag: u32| {
-        if arch::ballot(flags & flag != 0) != 0 {
-            flag
-        } else {
-            0
-        }
+        if arch::ballot(flags & flag != 0) != 0 { flag } else { 0 }
     };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
     if arch::ballot(stale != 0) == 0 {

@@ -41,13 +41,9 @@ impl Lead {
         let crew = self.member.crew();
         for (slot, at) in crew.mailbox.iter().zip(start..end) {
             let packet = block_memory().staged(at).head();
-            slot.units
-                .iter()
-                .zip(&packet.0)
-                .for_each(|(unit, words)| unit.store(*words));
+            slot.units.iter().zip(&packet.0).for_each(|(unit, words)| unit.store(*words));
         }
-        crew.run
-            .store(u64::from(self.member.rank.get()) << 32 | u64::from(start << 16 | end));
+        crew.run.store(u64::from(self.member.rank.get()) << 32 | u64::from(start << 16 | end));
         self.member.announce();
         let joined = self.member.join();
         let starved = if joined { 0 } else { self.ledger.queue.get() + 1 };
@@ -93,10 +89,7 @@ impl Lead {
     fn await_run(&self) -> u32 {
         let alarm = self.await_workers();
         if alarm & LEFT != 0 && !self.parted.get() {
-            self.member.meet(Verdict {
-                leaving: true,
-                faulted: true,
-            });
+            self.member.meet(Verdict { leaving: true, faulted: true });
         }
         alarm
     }
@@ -107,10 +100,7 @@ impl Lead {
     pub fn end_grid_command(&self) -> bool {
         let memory = block_memory();
         let leaving = !arch::is_before(self.deadline.get());
-        let verdict = self.member.meet(Verdict {
-            leaving,
-            faulted: memory.faulted.get() != 0,
-        });
+        let verdict = self.member.meet(Verdict { leaving, faulted: memory.faulted.get() != 0 });
         if verdict.faulted {
             memory.faulted.set(0);
             memory.alarm.raise(FAULTED);

@@ -11,16 +11,9 @@ impl Lead {
     #[inline(always)]
     pub fn order(&self, start: u32, end: u32, flags: u32) -> Order {
         let position = self.ledger.done.get() + u64::from(end - start);
-        block_memory().report.set(Report {
-            completed: self.ledger.completed(),
-            position,
-        });
+        block_memory().report.set(Report { completed: self.ledger.completed(), position });
         // A traced command is never lone, since its span must be out before its completion.
-        let flags = if self.trace_from(start) {
-            Order::TRACED
-        } else {
-            flags
-        };
+        let flags = if self.trace_from(start) { Order::TRACED } else { flags };
         Order::new(start, end, flags, self.deadline.get())
     }
 
@@ -40,11 +33,7 @@ impl Lead {
     #[inline(always)]
     pub fn prepare(&self, order: Order) {
         if !order.has(Order::LONE) {
-            block_memory()
-                .progress
-                .get()
-                .get()
-                .set_if(true, order.start());
+            block_memory().progress.get().get().set_if(true, order.start());
         }
         block_memory().order.set(order);
     }
@@ -62,11 +51,7 @@ impl Lead {
     pub fn attend(&self, flags: Control) {
         let order = block_memory().order.get();
         let wrote = flags.has(Control::TOUCHES) || order.has(Order::TRACED);
-        let seen = if order.has(Order::LONE) {
-            order.start()
-        } else {
-            self.watch(order, wrote)
-        };
+        let seen = if order.has(Order::LONE) { order.start() } else { self.watch(order, wrote) };
         let alarm = self.await_workers();
         let end = self.reached(order, alarm);
         self.finish(seen, end, alarm & FAULTED != 0, wrote);
@@ -78,11 +63,7 @@ impl Lead {
     /// Where the workers got to with an order that is over. They only ever leave at the end of a step.
     #[inline(always)]
     pub fn reached(&self, order: Order, alarm: u32) -> u32 {
-        if alarm & LEFT != 0 {
-            block_memory().running(0).get() >> 16
-        } else {
-            order.end()
-        }
+        if alarm & LEFT != 0 { block_memory().running(0).get() >> 16 } else { order.end() }
     }
 
     /// Publishes the workers' progress until they are through. Returns what it has accounted for.
@@ -126,8 +107,7 @@ impl Lead {
     #[inline(always)]
     pub fn finish(&self, start: u32, end: u32, faulted: bool, wrote: bool) {
         if faulted {
-            self.ledger
-                .collect_faults(&self.desk(self.member.rank.get()).faults, start, end);
+            self.ledger.collect_faults(&self.desk(self.member.rank.get()).faults, start, end);
         }
         self.ledger.advance(end - start, wrote || faulted);
     }
@@ -140,8 +120,6 @@ impl Lead {
     /// Has the workers record their faults with the block of this rank.
     #[inline(always)]
     pub fn record_faults_with(&self, rank: u32) {
-        block_memory()
-            .faults
-            .set(Link::within(&self.desk(rank).faults));
+        block_memory().faults.set(Link::within(&self.desk(rank).faults));
     }
 }

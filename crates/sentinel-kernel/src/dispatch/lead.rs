@@ -46,8 +46,7 @@ impl Lead {
     pub fn serve(&self, launch: Launch) {
         self.launch.set(launch);
         self.workers_gone.set(false);
-        self.escorted
-            .set(launch.context.get().settings.escorted != 0);
+        self.escorted.set(launch.context.get().settings.escorted != 0);
         if self.member.enrol(launch) {
             self.set_up(launch);
             self.run(launch);
@@ -68,16 +67,8 @@ impl Lead {
         let (context, memory, now) = (launch.context.get(), arch::block_memory(), arch::now());
         // A launch that was queued behind one that overran gets none of that time back, so whoever
         // waits for both waits for only one long command.
-        let start = if launch.renews != 0 {
-            now.min(context.deadline.load())
-        } else {
-            now
-        };
-        let lifetime = if launch.goal == 0 {
-            context.settings.lifetime_ns
-        } else {
-            u64::MAX
-        };
+        let start = if launch.renews != 0 { now.min(context.deadline.load()) } else { now };
+        let lifetime = if launch.goal == 0 { context.settings.lifetime_ns } else { u64::MAX };
         let (mut queues, mut queue) = (0, self.member.rank.get() as usize);
         while queue < MAX_QUEUES.min(launch.queues as usize) {
             queues |= 1 << queue;
@@ -96,16 +87,13 @@ impl Lead {
         let deadline = start.saturating_add(lifetime);
         self.leaving.set(now >= deadline);
         // Giving up its turn settles the debt, or slow launches would never catch up with it.
-        self.deadline
-            .set(if now >= deadline { u64::MAX } else { deadline });
+        self.deadline.set(if now >= deadline { u64::MAX } else { deadline });
         // The workers follow the report's link in every order, even in a block with no queue.
         self.order(0, 0, 0);
         self.last_work.set(now);
         self.group.set(1);
         self.record_faults_with(self.member.rank.get());
-        memory
-            .progress
-            .set(Link::within(&self.desk(self.member.rank.get()).progress));
+        memory.progress.set(Link::within(&self.desk(self.member.rank.get()).progress));
         memory.alarm.set(0);
         memory.short_handed.set(0);
         memory.exited.iter().for_each(|lanes| lanes.set(0));
@@ -129,7 +117,9 @@ impl Lead {
             match self.member.news() {
                 News::Closed => return,
                 News::Run => self.follow_run(),
-                News::Nothing if self.queues.get() == 0 || !served && self.gives_way() => arch::relax(),
+                News::Nothing if self.queues.get() == 0 || !served && self.gives_way() => {
+                    arch::relax()
+                }
                 News::Nothing => {
                     if self.take_turn(launch, if undisturbed { POLLS } else { 1 }) {
                         pause = 0;
@@ -168,11 +158,7 @@ impl Lead {
         let (before, queue) = (self.ledger.done.get(), self.ledger.queue.get());
         self.prepare(self.order(0, 1, Order::LONE));
         arch::block_memory().place(1).mark();
-        let group = if launch.goal == 0 {
-            self.group.get()
-        } else {
-            1
-        };
+        let group = if launch.goal == 0 { self.group.get() } else { 1 };
         let found = Fetchers.poll(self.ledger.ring.get(), before, polls, group);
         let survey = arch::block_memory().survey.get();
         if let Some(batch) = found {
@@ -202,11 +188,7 @@ impl Lead {
     #[inline(always)]
     fn open(&self, queue: u32) {
         let queue = queue as usize % MAX_QUEUES;
-        self.ledger.open(
-            queue as u32,
-            &self.context().queues[queue],
-            self.positions[queue].get(),
-        );
+        self.ledger.open(queue as u32, &self.context().queues[queue], self.positions[queue].get());
     }
 
     #[inline(always)]

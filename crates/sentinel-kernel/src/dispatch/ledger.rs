@@ -27,11 +27,7 @@ impl Ledger {
     /// Turns to a queue that has got to `position`.
     #[inline(always)]
     pub fn open(&self, queue: u32, entry: &QueueEntry, position: u64) {
-        let QueueEntry {
-            ring,
-            status,
-            trace,
-        } = *entry;
+        let QueueEntry { ring, status, trace } = *entry;
         self.queue.set(queue);
         self.ring.set(ring);
         self.status.set(status);
@@ -102,9 +98,7 @@ impl Ledger {
     /// Tells the host how long the latest batch took.
     #[inline(always)]
     pub fn note_timing(&self, nanoseconds: u64, packets: u32) {
-        self.status()
-            .last_batch
-            .store(nanoseconds << 16 | u64::from(packets));
+        self.status().last_batch.store(nanoseconds << 16 | u64::from(packets));
     }
 
     /// Reports the faults of the commands from `start`, which is at `done`, to `end`.
@@ -114,12 +108,7 @@ impl Ledger {
         for at in start..end {
             if let Some(fault) = faults.take(at) {
                 let position = self.done.get() + u64::from(at - start);
-                report(
-                    self.status(),
-                    position,
-                    arch::block_memory().control(at).opcode(),
-                    &fault,
-                );
+                report(self.status(), position, arch::block_memory().control(at).opcode(), &fault);
             }
         }
     }
@@ -157,12 +146,8 @@ fn report(status: &Status, position: u64, opcode: u32, fault: &Fault) {
         record.opcode.store(opcode.into());
         record.cause.store(fault.cause as u64);
         record.code.store(fault.code.into());
-        record
-            .line
-            .store(fault.location.map_or(0, |place| place.line().into()));
-        record
-            .file
-            .store(fault.location.map_or("", |place| place.file()));
+        record.line.store(fault.location.map_or(0, |place| place.line().into()));
+        record.file.store(fault.location.map_or("", |place| place.file()));
         record.message.store(fault.message);
     }
     status.progress.errors.release(errors + 1);

@@ -24,11 +24,7 @@ pub fn lane() -> u32 {
 #[inline(never)]
 pub fn record(fault: Fault) {
     let memory = arch::block_memory();
-    memory
-        .faults
-        .get()
-        .get()
-        .record(memory.running(lane()).get() & 0xffff, fault);
+    memory.faults.get().get().record(memory.running(lane()).get() & 0xffff, fault);
     memory.alarm.raise(FAULTED);
     memory.faulted.raise(1);
 }
@@ -86,11 +82,7 @@ pub fn settle(lanes: u32, votes: u32) {
 fn part(votes: u32) -> ! {
     // Only a warp's first lane is ever late. So if none voted yes, the rest were at a handler's
     // barrier, took the count for their own, and have gone on.
-    if votes == 0 {
-        abandon(Cause::Diverged, None)
-    } else {
-        leave()
-    }
+    if votes == 0 { abandon(Cause::Diverged, None) } else { leave() }
 }
 
 /// Waits for lane 0 to say where the workers go on, and leaves, as all will, if it says nowhere.
@@ -109,11 +101,7 @@ pub fn resume(lanes: u32) -> u32 {
 /// The deadline as this lane sees it.
 #[inline(always)]
 pub fn own_deadline(lane: u32, deadline: u64) -> u64 {
-    if lane.is_multiple_of(WARP) {
-        deadline
-    } else {
-        u64::MAX
-    }
+    if lane.is_multiple_of(WARP) { deadline } else { u64::MAX }
 }
 
 /// Fails the current command of a lane that has panicked, and exits.

@@ -24,12 +24,7 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
     let mirrors = &memory.lead.ledger.status().mirrors;
     let (slot, tag_bits, tag, flag_bits) = match warp {
         0 => (ring.slot(position), Control::LAP, ring.lap(position), FLAGS),
-        _ => (
-            &mirrors[(warp - 1) as usize % MIRRORS].0.0,
-            Mirror::TAG,
-            Mirror::tag(position),
-            0,
-        ),
+        _ => (&mirrors[(warp - 1) as usize % MIRRORS].0.0, Mirror::TAG, Mirror::tag(position), 0),
     };
     arch::delay(u64::from(warp) * STAGGER_NS);
     let (source, mut unit) = (&slot.units[lane as usize % 4], [!tag; 4]);
@@ -87,17 +82,11 @@ impl Survey {
         // Reads of one line by several blocks would queue up, and hold up every release. So one block
         // looks, and the others hear from it.
         let looks = lane == 0 && lead.member.rank.get() == 0;
-        let word = if looks {
-            &lead.signals.get().get().retire
-        } else {
-            &lead.ledger.status().group
-        };
+        let word =
+            if looks { &lead.signals.get().get().retire } else { &lead.ledger.status().group };
         let probes = lead.queues.get() >> lane & 1 != 0;
         let (ring, position) = if probes && lane != lead.ledger.queue.get() {
-            (
-                launch.context.get().queues[queue].ring,
-                lead.positions[queue].get(),
-            )
+            (launch.context.get().queues[queue].ring, lead.positions[queue].get())
         } else {
             (request.ring, request.position + 1)
         };

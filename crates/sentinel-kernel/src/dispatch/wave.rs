@@ -21,7 +21,8 @@ pub fn deal(
     let Range { start, end } = packets;
     let (own_warp, lane) = (lane / WARP, lane % WARP);
     // Every unit has the control word; reading different ones spreads the lanes over the banks.
-    let control_of = |at: u32| Control(memory.place(end.min(at)).0[lane as usize / 2 % 4].get().0[3]);
+    let control_of =
+        |at: u32| Control(memory.place(end.min(at)).0[lane as usize / 2 % 4].get().0[3]);
     let fits = |at: u32, control: Control, kind: Kind| {
         control.is(kind) & ((at == start) | control.has(Control::JOINED))
     };

@@ -43,16 +43,7 @@ pub fn serve<T: Table>(launch: Launch) {
         let (mut order, mut head) = (memory.order.get(), memory.first.get());
         let (report, progress) = (memory.report.get(), memory.progress.get());
         order.deadline = meeting::own_deadline(seat.lane, order.deadline);
-        let (worker, mut at) = (
-            Worker {
-                memory,
-                progress,
-                report,
-                seat,
-                order,
-            },
-            order.start(),
-        );
+        let (worker, mut at) = (Worker { memory, progress, report, seat, order }, order.start());
         loop {
             let control = head.control();
             at = if control.is_for_whole_blocks() {
@@ -78,13 +69,7 @@ pub fn serve<T: Table>(launch: Launch) {
 impl Worker {
     #[inline(always)]
     fn call(self, at: u32, head: Packet) -> Call<'static> {
-        Call {
-            memory: self.memory,
-            progress: self.progress.get(),
-            seat: self.seat,
-            at,
-            head,
-        }
+        Call { memory: self.memory, progress: self.progress.get(), seat: self.seat, at, head }
     }
 
     /// Has lane 0 run thread commands in order, with no barrier between them.
@@ -165,17 +150,9 @@ impl Worker {
     /// sooner than the lead could.
     #[inline(always)]
     fn report(self, this_lane: bool, ended: bool, control: Control) {
-        let Report {
-            completed,
-            position,
-        } = self.report;
-        let clean = self
-            .memory
-            .alarm
-            .is_clear_if(this_lane & self.order.has(Order::LONE));
-        completed
-            .get()
-            .announce_if(clean & ended, control.has(Control::TOUCHES), position);
+        let Report { completed, position } = self.report;
+        let clean = self.memory.alarm.is_clear_if(this_lane & self.order.has(Order::LONE));
+        completed.get().announce_if(clean & ended, control.has(Control::TOUCHES), position);
     }
 
     /// Has `this_lane` record that the command at `at` ran from `started` until now, if tracing is on.

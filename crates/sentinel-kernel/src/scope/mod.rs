@@ -139,10 +139,7 @@ impl<W: Width, State> Scope for Lanes<W, State> {
 
     #[inline(always)]
     unsafe fn new(seat: Seat) -> Self {
-        Self {
-            team: Team::new(seat),
-            state: PhantomData,
-        }
+        Self { team: Team::new(seat), state: PhantomData }
     }
 
     #[inline(always)]
@@ -158,10 +155,7 @@ fn place(kind: Kind, seat: &Seat) -> (u32, u32) {
         Kind::Thread | Kind::Wait => (0, 1),
         Kind::Warp => (seat.lane % WARP, WARP),
         Kind::Block => (seat.lane, seat.lanes),
-        Kind::Grid => (
-            seat.block * seat.lanes + seat.lane,
-            seat.blocks * seat.lanes,
-        ),
+        Kind::Grid => (seat.block * seat.lanes + seat.lane, seat.blocks * seat.lanes),
     }
 }
 

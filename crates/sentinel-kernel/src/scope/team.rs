@@ -28,10 +28,7 @@ pub struct Team<W> {
 impl<W> Team<W> {
     #[inline(always)]
     pub(super) fn new(seat: Seat) -> Self {
-        Self {
-            seat,
-            width: PhantomData,
-        }
+        Self { seat, width: PhantomData }
     }
 }
 
@@ -65,12 +62,7 @@ impl<W: Together> Team<W> {
     /// even part of that.
     #[inline(always)]
     pub fn scratch<T: AtomicNumber>(&self) -> &[Atomic<T>] {
-        let Seat {
-            lane,
-            lanes,
-            scratch_bytes,
-            ..
-        } = self.seat;
+        let Seat { lane, lanes, scratch_bytes, .. } = self.seat;
         let size = self.count() as u32;
         // A thread's part lies within its warp's, since a wave runs the two scopes side by side.
         let bytes = match W::KIND {
@@ -146,12 +138,7 @@ impl<W: Together> Team<W> {
 
     #[inline(always)]
     fn post<T: Pod>(&self, value: T) {
-        const {
-            assert!(
-                size_of::<T>() <= 8,
-                "lanes exchange values of at most 8 bytes"
-            )
-        };
+        const { assert!(size_of::<T>() <= 8, "lanes exchange values of at most 8 bytes") };
         let mut bits = 0u64;
         bytemuck::bytes_of_mut(&mut bits)[..size_of::<T>()]
             .copy_from_slice(bytemuck::bytes_of(&value));
@@ -160,9 +147,7 @@ impl<W: Together> Team<W> {
 
     #[inline(always)]
     fn posted<T: Pod>(&self, index: u32) -> T {
-        let bits = arch::block_memory()
-            .posted(self.seat.lane - self.index() as u32 + index)
-            .get();
+        let bits = arch::block_memory().posted(self.seat.lane - self.index() as u32 + index).get();
         bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bits)[..size_of::<T>()])
     }
 }

@@ -110,11 +110,7 @@ impl Control {
     /// This word for a bus with `blocks`. With one, a grid command is an ordinary block command.
     #[inline(always)]
     pub const fn for_blocks(self, blocks: u32) -> Self {
-        if self.is(Kind::Grid) && blocks == 1 {
-            Self(self.0 & !Self::SPECIAL)
-        } else {
-            self
-        }
+        if self.is(Kind::Grid) && blocks == 1 { Self(self.0 & !Self::SPECIAL) } else { self }
     }
 
     /// The packets left of this command, this one included.
@@ -150,11 +146,7 @@ impl Ring {
     /// gives its slot and its lap tag.
     #[inline(always)]
     pub fn new(slots: Link<Slot>, capacity: u32) -> Self {
-        Self {
-            slots,
-            mask: capacity - 1,
-            shift: capacity.trailing_zeros(),
-        }
+        Self { slots, mask: capacity - 1, shift: capacity.trailing_zeros() }
     }
 
     /// The number of slots.

@@ -122,12 +122,7 @@ impl Text {
         // Rolled loops: the registers that this needs are taken from the lead's for good.
         for word in self.0.iter().take(opaque(32) as usize) {
             let (eight, later) = rest.split_at(rest.len().min(opaque(8) as usize));
-            word.store(
-                eight
-                    .iter()
-                    .rev()
-                    .fold(0, |word, &byte| word << 8 | u64::from(byte)),
-            );
+            word.store(eight.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
             rest = later;
         }
     }

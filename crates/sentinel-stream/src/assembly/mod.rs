@@ -105,11 +105,7 @@ impl Assembler {
         now: Duration,
         take_slot: impl FnOnce(u64) -> Option<usize>,
     ) -> Result<Placement, Reject> {
-        if self
-            .rules
-            .epoch
-            .is_some_and(|pinned| pinned.get() != header.epoch)
-        {
+        if self.rules.epoch.is_some_and(|pinned| pinned.get() != header.epoch) {
             return Err(Reject::WrongEpoch);
         }
         let fragment = usize::from(header.slot % self.geometry.fragments_per_image() as u16);
@@ -124,9 +120,7 @@ impl Assembler {
         }
         let sequence = self.follow(header, now)?;
         let deadline = now.saturating_add(self.rules.timeout);
-        let slot = self
-            .window
-            .insert(sequence, fragment, deadline, take_slot)?;
+        let slot = self.window.insert(sequence, fragment, deadline, take_slot)?;
         Ok(Placement { slot, fragment })
     }
 

@@ -6,11 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const RULES: Rules = Rules {
-    window: 64,
-    timeout: Duration::from_millis(100),
-    epoch: None,
-};
+const RULES: Rules = Rules { window: 64, timeout: Duration::from_millis(100), epoch: None };
 
 /// An assembler in virtual time, whose slots are named after their images.
 struct Rig {
@@ -24,13 +20,7 @@ struct Rig {
 impl Rig {
     fn new(geometry: Geometry, rules: Rules) -> Self {
         let (assembler, packets) = (Assembler::new(geometry, rules), PacketCounts::default());
-        Self {
-            assembler,
-            geometry,
-            epoch: 7,
-            now: Duration::ZERO,
-            packets,
-        }
+        Self { assembler, geometry, epoch: 7, now: Duration::ZERO, packets }
     }
 
     fn standard() -> Self {
@@ -39,9 +29,7 @@ impl Rig {
 
     fn send(&mut self, image: u64, fragment: usize) -> Result<Placement, Reject> {
         let header = Header::new(&self.geometry, self.epoch, image, fragment);
-        let verdict = self
-            .assembler
-            .accept(&header, usize::MAX, self.now, |s| Some(s as usize));
+        let verdict = self.assembler.accept(&header, usize::MAX, self.now, |s| Some(s as usize));
         self.packets.record(&verdict);
         verdict
     }
@@ -65,9 +53,7 @@ impl Rig {
     }
 
     fn complete(&mut self) -> Vec<ImageId> {
-        std::iter::from_fn(|| self.assembler.next_outcome())
-            .filter_map(|o| o.complete)
-            .collect()
+        std::iter::from_fn(|| self.assembler.next_outcome()).filter_map(|o| o.complete).collect()
     }
 
     #[track_caller]
@@ -83,13 +69,7 @@ fn joining_at_slot_100_costs_the_partial_image() {
     rig.send_packets(100..512);
     rig.pause(101);
     rig.expect(7..32);
-    assert_eq!(
-        rig.assembler.losses(),
-        ImageLosses {
-            timed_out: 1,
-            ..Default::default()
-        }
-    );
+    assert_eq!(rig.assembler.losses(), ImageLosses { timed_out: 1, ..Default::default() });
     assert_eq!(rig.assembler.wasted_packets(), 12);
 }
 
@@ -105,13 +85,7 @@ fn a_missing_fragment_costs_one_image() {
     let mut rig = Rig::standard();
     rig.send_packets((0..100 * 16).filter(|&number| number != 40));
     rig.expect((0..100).filter(|&image| image != 2));
-    assert_eq!(
-        rig.assembler.losses(),
-        ImageLosses {
-            overtaken: 1,
-            ..Default::default()
-        }
-    );
+    assert_eq!(rig.assembler.losses(), ImageLosses { overtaken: 1, ..Default::default() });
 }
 
 #[test]
@@ -166,13 +140,7 @@ fn an_outage_shows_as_a_gap() {
     rig.send_images(after..after + 2);
     rig.pause(101);
     rig.expect([0, 1, after, after + 1]);
-    assert_eq!(
-        rig.assembler.losses(),
-        ImageLosses {
-            missing: after - 2,
-            ..Default::default()
-        }
-    );
+    assert_eq!(rig.assembler.losses(), ImageLosses { missing: after - 2, ..Default::default() });
 }
 
 #[test]
@@ -182,31 +150,15 @@ fn a_new_epoch_is_followed_and_the_old_one_refused() {
     rig.expect(0..2);
     rig.epoch = 8;
     rig.send_images(0..1);
-    assert_eq!(
-        rig.complete(),
-        [ImageId {
-            sequence: 3,
-            source_sequence: 0,
-            epoch: 8
-        }]
-    );
-    assert_eq!(
-        (rig.assembler.losses().unfinished, rig.assembler.restarts()),
-        (1, 1)
-    );
+    assert_eq!(rig.complete(), [ImageId { sequence: 3, source_sequence: 0, epoch: 8 }]);
+    assert_eq!((rig.assembler.losses().unfinished, rig.assembler.restarts()), (1, 1));
     rig.epoch = 7;
     assert_eq!(rig.send(2, 8), Err(Reject::WrongEpoch));
 }
 
 #[test]
 fn a_pinned_epoch_ignores_all_others() {
-    let mut rig = Rig::new(
-        Geometry::STANDARD,
-        Rules {
-            epoch: NonZeroU64::new(8),
-            ..RULES
-        },
-    );
+    let mut rig = Rig::new(Geometry::STANDARD, Rules { epoch: NonZeroU64::new(8), ..RULES });
     assert_eq!(rig.send(0, 0), Err(Reject::WrongEpoch));
     rig.epoch = 8;
     rig.send_images(0..1);
@@ -234,31 +186,17 @@ fn the_stream_is_found_again_after_a_stray() {
 fn an_image_without_a_slot_is_lost_whole() {
     let mut rig = Rig::standard();
     let header = Header::new(&rig.geometry, 7, 0, 0);
-    assert_eq!(
-        rig.assembler.accept(&header, 8192, rig.now, |_| None),
-        Err(Reject::NoSlot)
-    );
+    assert_eq!(rig.assembler.accept(&header, 8192, rig.now, |_| None), Err(Reject::NoSlot));
     rig.send_packets(1..32);
     rig.expect(1..2);
-    assert_eq!(
-        (
-            rig.assembler.losses().no_slot,
-            rig.packets.rejected(Reject::NoSlot)
-        ),
-        (1, 15)
-    );
+    assert_eq!((rig.assembler.losses().no_slot, rig.packets.rejected(Reject::NoSlot)), (1, 15));
 }
 
 #[test]
 fn another_geometry_or_a_cut_payload_is_rejected() {
     let mut assembler = Assembler::new(Geometry::STANDARD, RULES);
     let mut offer = |geometry: Geometry, captured| {
-        assembler.accept(
-            &Header::new(&geometry, 7, 0, 0),
-            captured,
-            Duration::ZERO,
-            |_| Some(0),
-        )
+        assembler.accept(&Header::new(&geometry, 7, 0, 0), captured, Duration::ZERO, |_| Some(0))
     };
     let short_batch = Geometry::new(256, 256, 8192, Some(8)).unwrap();
     let small_fragments = Geometry::new(256, 256, 4096, Some(8)).unwrap();
@@ -277,17 +215,13 @@ struct Model {
 
 impl Model {
     fn send(&mut self, image: u64, fragment: usize, rig: &Rig) -> bool {
-        let Rules {
-            window, timeout, ..
-        } = rig.assembler.rules;
+        let Rules { window, timeout, .. } = rig.assembler.rules;
         let floor = (image + 1).saturating_sub(window as u64);
         if self.images.is_empty() {
             self.oldest = floor;
         }
         for open in self.oldest..=image {
-            self.images
-                .entry(open)
-                .or_insert((BTreeSet::new(), rig.now + timeout));
+            self.images.entry(open).or_insert((BTreeSet::new(), rig.now + timeout));
         }
         let accepted =
             image >= self.oldest && self.images.get_mut(&image).unwrap().0.insert(fragment);

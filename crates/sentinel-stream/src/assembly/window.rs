@@ -177,12 +177,7 @@ impl Window {
         let words = self.fragments.div_ceil(64);
         for sequence in self.end.max(floor)..end {
             let index = self.index(sequence);
-            self.entries[index] = Entry {
-                sequence,
-                received: 0,
-                slot: None,
-                deadline,
-            };
+            self.entries[index] = Entry { sequence, received: 0, slot: None, deadline };
             self.arrived[index * words..][..words].fill(0);
         }
         self.end = end;
@@ -199,12 +194,8 @@ impl Window {
 
     /// Settles the oldest image. If it is incomplete, `cause` is why.
     fn settle_oldest(&mut self, cause: Cause) {
-        let Entry {
-            sequence: source_sequence,
-            received,
-            slot,
-            ..
-        } = self.entries[self.index(self.oldest)];
+        let Entry { sequence: source_sequence, received, slot, .. } =
+            self.entries[self.index(self.oldest)];
         if received == 0 {
             return self.skip_missing(1);
         }
@@ -217,11 +208,7 @@ impl Window {
             self.losses.no_slot += 1;
             return;
         };
-        let id = ImageId {
-            sequence,
-            source_sequence,
-            epoch: self.epoch,
-        };
+        let id = ImageId { sequence, source_sequence, epoch: self.epoch };
         let complete = (received == self.fragments).then_some(id);
         if complete.is_none() {
             self.wasted_packets += received as u64;

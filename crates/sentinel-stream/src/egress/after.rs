@@ -33,9 +33,9 @@ impl After {
     /// Nothing while the work goes on, and then whether it succeeded.
     pub(super) fn outcome(&self) -> Option<bool> {
         match &self.0 {
-            Work::Command(command) => command
-                .is_done()
-                .then(|| command.wait(Default::default()).is_ok()),
+            Work::Command(command) => {
+                command.is_done().then(|| command.wait(Default::default()).is_ok())
+            }
             Work::Fence(fence, value) => (fence.value() >= *value).then_some(true),
             #[cfg(feature = "cuda")]
             Work::Event(event) => match event.query() {

@@ -17,10 +17,7 @@ pub enum Error {
         "cannot listen on {address} ({cause}): the port must be free, and the address must be of \
          this host"
     )]
-    Listen {
-        address: SocketAddr,
-        cause: sentinel_ucx::Error,
-    },
+    Listen { address: SocketAddr, cause: sentinel_ucx::Error },
     #[error("cannot connect to {address}: {fault}{}", advice(fault))]
     Connect { address: SocketAddr, fault: Fault },
     #[error("lost the producer: {0}")]

@@ -10,9 +10,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new() -> Self {
-        Self {
-            last_work: Instant::now(),
-        }
+        Self { last_work: Instant::now() }
     }
 
     /// Call after each poll. Unparking the thread ends a sleep.

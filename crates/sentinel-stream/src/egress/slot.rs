@@ -28,11 +28,7 @@ pub(super) fn register(pool: &SlotPool) -> sentinel_ucx::Result<Region> {
     let region = pool.region();
     // On the CPU backend, "device" memory is the host's too.
     let on_gpu = region.memory == Memory::Device && region.gpu.is_some();
-    let memory_type = if on_gpu {
-        MemoryType::Cuda
-    } else {
-        MemoryType::Host
-    };
+    let memory_type = if on_gpu { MemoryType::Cuda } else { MemoryType::Host };
     let span = region.address as usize..region.address as usize + region.bytes;
     // SAFETY: that is the pool's memory, which lasts as long as a clone of the pool does.
     #[allow(unsafe_code)]
@@ -50,19 +46,13 @@ pub(super) struct Busy {
 
 impl Busy {
     pub fn new(slot: Lease, after: Option<After>) -> Self {
-        Self {
-            slot: Some(slot),
-            after: after.map(|after| Box::new((after, Instant::now()))),
-        }
+        Self { slot: Some(slot), after: after.map(|after| Box::new((after, Instant::now()))) }
     }
 
     /// Once the work is over, gives the slot and whether the work that wrote it succeeded.
     pub fn settle(&mut self) -> Option<(Idle, bool)> {
         let commands = self.slot.as_ref()?.outcome()?.is_ok();
-        let other_work = self
-            .after
-            .as_deref()
-            .map_or(Some(true), |(after, _)| after.outcome())?;
+        let other_work = self.after.as_deref().map_or(Some(true), |(after, _)| after.outcome())?;
         Some((Idle(self.slot.take()?), commands && other_work))
     }
 }

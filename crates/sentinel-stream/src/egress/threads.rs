@@ -33,9 +33,7 @@ pub(super) fn spawn<T: Send + 'static, Work: FnOnce()>(
         }
     });
     let thread = thread.during("start a thread")?;
-    let value = prepared
-        .recv()
-        .expect("the thread panicked before it began");
+    let value = prepared.recv().expect("the thread panicked before it began");
     value.map(|value| (value, thread))
 }
 
@@ -43,9 +41,7 @@ pub(super) fn spawn<T: Send + 'static, Work: FnOnce()>(
 fn make_current(gpu: u32) -> Result<impl Sized, Error> {
     use sentinel_host::cust::{context::Context, device::Device};
     let context = Device::get_device(gpu).and_then(Context::new);
-    Ok(context
-        .map_err(std::io::Error::other)
-        .during(format!("use GPU {gpu}"))?)
+    Ok(context.map_err(std::io::Error::other).during(format!("use GPU {gpu}"))?)
 }
 
 /// Only another crate's features can have given the bus a GPU. UCX then finds the context itself.

@@ -78,11 +78,7 @@ pub enum Body {
     /// Slots released so far and, in 1.1, images delivered so far.
     Credit { released: u64, delivered: u64 },
     /// The stream is over: of `generated` sequence numbers, `admitted` went to this receiver.
-    Eos {
-        generated: u64,
-        admitted: u64,
-        dropped: u64,
-    },
+    Eos { generated: u64, admitted: u64, dropped: u64 },
     /// Every admitted image was delivered.
     EosAck { delivered: u64 },
     /// The producer is alive. Only in 1.1.
@@ -157,36 +153,18 @@ impl Control {
             Body::Reject { reason, terms } => {
                 (3, [reason as u64, terms.images, sizes(terms)], terms)
             }
-            Body::Credit {
-                released,
-                delivered,
-            } => (4, [released, delivered, 0], none),
-            Body::Eos {
-                generated,
-                admitted,
-                dropped,
-            } => (5, [generated, admitted, dropped], none),
+            Body::Credit { released, delivered } => (4, [released, delivered, 0], none),
+            Body::Eos { generated, admitted, dropped } => (5, [generated, admitted, dropped], none),
             Body::EosAck { delivered } => (6, [delivered, 0, 0], none),
             Body::Keepalive => (7, [0; 3], none),
             Body::Leave => (8, [0; 3], none),
         };
-        let mut header = begin(
-            CONTROL_MAGIC,
-            self.version,
-            self.version.control_bytes(),
-            kind,
-            self.epoch,
-        );
+        let mut header =
+            begin(CONTROL_MAGIC, self.version, self.version.control_bytes(), kind, self.epoch);
         header.extend(values.map(u64::to_be_bytes).as_flattened());
         header.extend((self.memory as u32).to_be_bytes());
         if self.version == Version::V1_1 {
-            let more = [
-                terms.width,
-                terms.height,
-                terms.batch,
-                terms.held,
-                terms.timeout_ms,
-            ];
+            let more = [terms.width, terms.height, terms.batch, terms.held, terms.timeout_ms];
             header.extend(more.map(u32::to_be_bytes).as_flattened());
         }
         seal(header)
@@ -200,25 +178,11 @@ impl Control {
         let [width, height, batch, held, timeout_ms] =
             [60, 64, 68, 72, 76].map(|at| if extended { header.u32(at) } else { 0 });
         let (slots, image_bytes) = (header.u32(48), header.u32(52));
-        let terms = |images| Terms {
-            images,
-            slots,
-            image_bytes,
-            width,
-            height,
-            batch,
-            held,
-            timeout_ms,
-        };
+        let terms =
+            |images| Terms { images, slots, image_bytes, width, height, batch, held, timeout_ms };
         let body = match header.u16(10) {
-            1 => Body::Hello {
-                nonce: second,
-                terms: terms(first),
-            },
-            2 => Body::Accept {
-                nonce: second,
-                terms: terms(first),
-            },
+            1 => Body::Hello { nonce: second, terms: terms(first) },
+            2 => Body::Accept { nonce: second, terms: terms(first) },
             3 => {
                 let reason = match first {
                     1 => Reason::Mismatch,
@@ -226,20 +190,10 @@ impl Control {
                     3 if extended => Reason::Violation,
                     _ => return Err(Malformed::Field("reason")),
                 };
-                Body::Reject {
-                    reason,
-                    terms: terms(second),
-                }
+                Body::Reject { reason, terms: terms(second) }
             }
-            4 => Body::Credit {
-                released: first,
-                delivered: second,
-            },
-            5 => Body::Eos {
-                generated: first,
-                admitted: second,
-                dropped: third,
-            },
+            4 => Body::Credit { released: first, delivered: second },
+            5 => Body::Eos { generated: first, admitted: second, dropped: third },
             6 => Body::EosAck { delivered: first },
             7 if extended => Body::Keepalive,
             8 if extended => Body::Leave,
@@ -250,12 +204,7 @@ impl Control {
             2 => MemoryKind::Device,
             _ => return Err(Malformed::Field("memory kind")),
         };
-        Ok(Self {
-            version: header.version,
-            epoch: header.u64(24),
-            memory,
-            body,
-        })
+        Ok(Self { version: header.version, epoch: header.u64(24), memory, body })
     }
 }
 
@@ -290,11 +239,7 @@ impl Data {
 fn begin(magic: [u8; 4], version: Version, length: usize, kind: u16, epoch: u64) -> Vec<u8> {
     let mut header = Vec::with_capacity(length);
     header.extend(magic);
-    header.extend(
-        [1, version as u16, length as u16, kind]
-            .map(u16::to_be_bytes)
-            .as_flattened(),
-    );
+    header.extend([1, version as u16, length as u16, kind].map(u16::to_be_bytes).as_flattened());
     header.extend(0_u32.to_be_bytes());
     header.extend([STREAM, epoch].map(u64::to_be_bytes).as_flattened());
     header
@@ -329,10 +274,7 @@ impl<'a> Header<'a> {
         if bytes.len() < 8 {
             return Err(Malformed::Length(bytes.len()));
         }
-        let mut header = Self {
-            bytes,
-            version: Version::V1_0,
-        };
+        let mut header = Self { bytes, version: Version::V1_0 };
         expect("magic number", header.field(0) == magic)?;
         header.version = match (header.u16(4), header.u16(6)) {
             (1, 0) => Version::V1_0,
@@ -385,18 +327,10 @@ mod tests {
         version: Version::V1_0,
         epoch: 0,
         memory: MemoryKind::Device,
-        body: Body::Hello {
-            nonce: 9,
-            terms: TERMS,
-        },
+        body: Body::Hello { nonce: 9, terms: TERMS },
     };
-    const DATA: Data = Data {
-        version: Version::V1_0,
-        epoch: 7,
-        sequence: 5,
-        ordinal: 3,
-        bytes: 131_072,
-    };
+    const DATA: Data =
+        Data { version: Version::V1_0, epoch: 7, sequence: 5, ordinal: 3, bytes: 131_072 };
 
     fn hex(bytes: Vec<u8>) -> String {
         bytes.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -418,42 +352,18 @@ mod tests {
 
     #[test]
     fn every_message_reads_back() {
-        let terms = Terms {
-            width: 1,
-            height: 2,
-            batch: 3,
-            held: 4,
-            timeout_ms: 5,
-            ..TERMS
-        };
+        let terms = Terms { width: 1, height: 2, batch: 3, held: 4, timeout_ms: 5, ..TERMS };
         for body in [
             Body::Hello { nonce: 6, terms },
             Body::Accept { nonce: 6, terms },
-            Body::Reject {
-                reason: Reason::Violation,
-                terms,
-            },
-            Body::Credit {
-                released: 1,
-                delivered: 2,
-            },
-            Body::Eos {
-                generated: 3,
-                admitted: 2,
-                dropped: 1,
-            },
-            Body::EosAck {
-                delivered: u64::MAX,
-            },
+            Body::Reject { reason: Reason::Violation, terms },
+            Body::Credit { released: 1, delivered: 2 },
+            Body::Eos { generated: 3, admitted: 2, dropped: 1 },
+            Body::EosAck { delivered: u64::MAX },
             Body::Keepalive,
             Body::Leave,
         ] {
-            let control = Control {
-                version: Version::V1_1,
-                epoch: 7,
-                body,
-                ..HELLO
-            };
+            let control = Control { version: Version::V1_1, epoch: 7, body, ..HELLO };
             assert_eq!(Control::decode(&control.encode()), Ok(control));
         }
         assert_eq!(Control::decode(&HELLO.encode()), Ok(HELLO));

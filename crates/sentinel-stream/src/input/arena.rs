@@ -36,14 +36,7 @@ impl Arena {
         // Huge pages spare the GPU's address translation; without them it is only slower.
         let _ = map.advise(Advice::HugePage);
         let datagram_bytes = Header::BYTES + geometry.fragment_bytes();
-        Ok(Self {
-            map: map.into(),
-            cells,
-            stride,
-            datagram_bytes,
-            next: 0,
-            lent: 0,
-        })
+        Ok(Self { map: map.into(), cells, stride, datagram_bytes, next: 0, lent: 0 })
     }
 
     pub fn memory(&self) -> Vec<NonNull<[u8]>> {
@@ -57,12 +50,8 @@ impl Arena {
 
     /// The same cells, with `framing` more bytes in front for the headers below DQRI.
     pub fn free_frames(&mut self, framing: usize) -> impl Iterator<Item = &mut [u8]> {
-        let start = (PAYLOAD_ALIGN - Header::BYTES)
-            .checked_sub(framing)
-            .expect("the headers fit");
-        let order = (self.next..self.cells)
-            .chain(0..self.next)
-            .take(self.cells - self.lent);
+        let start = (PAYLOAD_ALIGN - Header::BYTES).checked_sub(framing).expect("the headers fit");
+        let order = (self.next..self.cells).chain(0..self.next).take(self.cells - self.lent);
         order.map(move |cell| {
             let offset = cell * self.stride + start;
             // SAFETY: the cell lies in the map, nobody reads it while it is not lent, and each
@@ -78,18 +67,12 @@ impl Arena {
 
     /// Marks the first `count` free cells as lent.
     pub fn lend(&mut self, count: usize) {
-        assert!(
-            self.lent + count <= self.cells,
-            "more cells lent than are free"
-        );
+        assert!(self.lent + count <= self.cells, "more cells lent than are free");
         self.lent += count;
         self.next = (self.next + count) % self.cells;
     }
 
     pub fn release(&mut self, count: usize) {
-        self.lent = self
-            .lent
-            .checked_sub(count)
-            .expect("more packets released than received");
+        self.lent = self.lent.checked_sub(count).expect("more packets released than received");
     }
 }

@@ -53,33 +53,21 @@ impl Capture {
         let unreadable = |error| files::error("read", path, error);
         let file = File::open(path).map_err(unreadable)?;
         let mut magic = Vec::new();
-        (&file)
-            .take(4)
-            .read_to_end(&mut magic)
-            .map_err(unreadable)?;
+        (&file).take(4).read_to_end(&mut magic).map_err(unreadable)?;
         let stream = Cursor::new(magic.clone()).chain(file.try_clone().map_err(unreadable)?);
         let reader = match magic[..] {
-            [0x0a, 0x0d, 0x0d, 0x0a] => PcapNgReader::with_capacity(stream, Self::BUFFER_BYTES)
-                .ok()
-                .map(Reader::PcapNg),
-            _ => PcapReader::with_capacity(stream, Self::BUFFER_BYTES)
-                .ok()
-                .map(Reader::Pcap),
+            [0x0a, 0x0d, 0x0d, 0x0a] => {
+                PcapNgReader::with_capacity(stream, Self::BUFFER_BYTES).ok().map(Reader::PcapNg)
+            }
+            _ => PcapReader::with_capacity(stream, Self::BUFFER_BYTES).ok().map(Reader::Pcap),
         };
         let hint = match magic[..] {
             [] => ": it is empty",
             [0x1f, 0x8b, ..] => ": it is compressed; unpack it with gunzip",
             _ => "",
         };
-        let reader = reader.ok_or_else(|| Error::NotACapture {
-            path: path.into(),
-            hint,
-        })?;
-        Ok(Self {
-            reader,
-            file,
-            path: path.into(),
-        })
+        let reader = reader.ok_or_else(|| Error::NotACapture { path: path.into(), hint })?;
+        Ok(Self { reader, file, path: path.into() })
     }
 
     /// Reads one record, and passes it to `use_frame` if it is a frame.
@@ -89,9 +77,7 @@ impl Capture {
             Reader::PcapNg(reader) => next_in_pcapng(reader, use_frame),
         };
         step.or_else(|error| {
-            let cause = error
-                .source()
-                .and_then(|cause| cause.downcast_ref::<io::Error>());
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
             match cause.map(io::Error::kind) {
                 Some(ErrorKind::UnexpectedEof) if self.is_read_to_end() => Ok(Step::CutOff),
                 Some(ErrorKind::UnexpectedEof) => {
@@ -103,10 +89,7 @@ impl Capture {
     }
 
     pub fn error(&self, problem: String) -> Error {
-        Error::Capture {
-            path: self.path.clone(),
-            problem,
-        }
+        Error::Capture { path: self.path.clone(), problem }
     }
 
     fn is_read_to_end(&self) -> bool {
@@ -131,11 +114,7 @@ fn next_in_pcap<T>(
     let time = Duration::from_secs(packet.ts_sec.into()) + fraction;
     // The high bits say whether frames end in a checksum.
     let link = DataLink::from(u32::from(header.datalink) & 0xffff);
-    Ok(Step::Frame(use_frame(Record {
-        time,
-        link,
-        bytes: &packet.data,
-    })))
+    Ok(Step::Frame(use_frame(Record { time, link, bytes: &packet.data })))
 }
 
 fn next_in_pcapng<T>(
@@ -151,29 +130,17 @@ fn next_in_pcapng<T>(
         Block::SimplePacket(packet) => (0, Duration::ZERO, &packet.data),
         _ => return Ok(Step::Other),
     };
-    let interface = state
-        .interfaces()
-        .get(interface as usize)
-        .ok_or("a packet names no known interface")?;
-    Ok(Step::Frame(use_frame(Record {
-        time,
-        link: interface.linktype,
-        bytes,
-    })))
+    let interface =
+        state.interfaces().get(interface as usize).ok_or("a packet names no known interface")?;
+    Ok(Step::Frame(use_frame(Record { time, link: interface.linktype, bytes })))
 }
 
 /// The framing of the link types that carry IP on the hosts that tcpdump and Wireshark run on.
 pub(super) fn framing(link: DataLink) -> Option<Link> {
     match link {
         DataLink::ETHERNET => Some(Link::ETHERNET),
-        DataLink::LINUX_SLL => Some(Link::Typed {
-            type_offset: 14,
-            len: 16,
-        }),
-        DataLink::LINUX_SLL2 => Some(Link::Typed {
-            type_offset: 0,
-            len: 20,
-        }),
+        DataLink::LINUX_SLL => Some(Link::Typed { type_offset: 14, len: 16 }),
+        DataLink::LINUX_SLL2 => Some(Link::Typed { type_offset: 0, len: 20 }),
         DataLink::NULL | DataLink::LOOP => Some(Link::Opaque(4)),
         // Older files number raw IP as their system did.
         DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 | DataLink::Unknown(12 | 14) => {

@@ -76,18 +76,10 @@ impl Ethernet {
         interface: &str,
         options: &EthernetOptions,
     ) -> Result<Self, Error> {
-        let EthernetOptions {
-            port,
-            queues,
-            buffer_bytes,
-            promiscuous,
-        } = *options;
+        let EthernetOptions { port, queues, buffer_bytes, promiscuous } = *options;
         check_buffer(buffer_bytes)?;
         if !(1..=Self::MAX_QUEUES).contains(&queues) {
-            return Err(Error::Setting(format!(
-                "queues must be from 1 to {}",
-                Self::MAX_QUEUES
-            )));
+            return Err(Error::Setting(format!("queues must be from 1 to {}", Self::MAX_QUEUES)));
         }
         let interface = Interface::named(interface)?;
         let open_queue = |_| {
@@ -96,57 +88,33 @@ impl Ethernet {
             net::refuse_packets(&socket)?;
             let ring = Ring::new(socket, geometry, buffer_bytes / queues)?;
             interface.bind(ring.socket())?;
-            Ok(Queue {
-                ring,
-                next_arrival: None,
-                drained: Duration::ZERO,
-            })
+            Ok(Queue { ring, next_arrival: None, drained: Duration::ZERO })
         };
         let queues = (0..queues).map(open_queue).collect::<Result<_, Error>>()?;
-        let input = Self {
-            queues,
-            lent: VecDeque::new(),
-            port,
-            start: Instant::now(),
-            closed: false,
-        };
+        let input =
+            Self { queues, lent: VecDeque::new(), port, start: Instant::now(), closed: false };
 
         let sockets = input.sockets();
         if sockets.len() > 1 {
             fan_out(&sockets).during("split the stream among queues")?;
         }
         if promiscuous {
-            let request = [
-                interface.index(),
-                bytemuck::cast([libc::PACKET_MR_PROMISC as u16, 0]),
-                0,
-                0,
-            ];
+            let request =
+                [interface.index(), bytemuck::cast([libc::PACKET_MR_PROMISC as u16, 0]), 0, 0];
             sys::set_option(sockets[0], SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, request)
                 .during("enter promiscuous mode")?;
         }
-        sockets
-            .into_iter()
-            .try_for_each(accept_incoming)
-            .during("set a packet filter")?;
+        sockets.into_iter().try_for_each(accept_incoming).during("set a packet filter")?;
         Ok(input)
     }
 
     fn sockets(&self) -> Vec<&Socket> {
-        self.queues
-            .iter()
-            .map(|queue| queue.ring.socket())
-            .collect()
+        self.queues.iter().map(|queue| queue.ring.socket()).collect()
     }
 }
 
 const fn instruction(code: u32, k: u32, if_true: u8, if_false: u8) -> sock_filter {
-    sock_filter {
-        code: code as u16,
-        jt: if_true,
-        jf: if_false,
-        k,
-    }
+    sock_filter { code: code as u16, jt: if_true, jf: if_false, k }
 }
 
 /// Accepts every frame but those that this host sends.
@@ -178,12 +146,7 @@ fn fan_out(sockets: &[&Socket]) -> io::Result<()> {
         instruction(BPF_JMP | BPF_JGE, 6 << 4, 0, 1),
         instruction(BPF_LDX | BPF_IMM, 40, 0, 0),
         // The kernel takes the result modulo the number of sockets.
-        instruction(
-            BPF_LD | BPF_W | BPF_IND,
-            8 + Header::PACKET_SEQUENCE_OFFSET as u32,
-            0,
-            0,
-        ),
+        instruction(BPF_LD | BPF_W | BPF_IND, 8 + Header::PACKET_SEQUENCE_OFFSET as u32, 0, 0),
         instruction(BPF_ALU | BPF_RSH, FANOUT_RUN_BITS, 0, 0),
         instruction(BPF_RET | BPF_A, 0, 0, 0),
     ];
@@ -193,9 +156,7 @@ fn fan_out(sockets: &[&Socket]) -> io::Result<()> {
     };
     join(sockets[0], libc::PACKET_FANOUT_FLAG_UNIQUEID, 0)?;
     let [group] = sys::option(sockets[0], SOL_PACKET, libc::PACKET_FANOUT)?;
-    sockets[1..]
-        .iter()
-        .try_for_each(|socket| join(socket, 0, group & 0xffff))?;
+    sockets[1..].iter().try_for_each(|socket| join(socket, 0, group & 0xffff))?;
     sys::set_fanout_program(sockets[0], &program)
 }
 
@@ -203,10 +164,7 @@ fn fan_out(sockets: &[&Socket]) -> io::Result<()> {
 #[allow(unsafe_code)]
 unsafe impl Input for Ethernet {
     fn memory(&self) -> Vec<NonNull<[u8]>> {
-        self.queues
-            .iter()
-            .map(|queue| queue.ring.memory())
-            .collect()
+        self.queues.iter().map(|queue| queue.ring.memory()).collect()
     }
 
     fn stride(&self) -> usize {
@@ -219,11 +177,8 @@ unsafe impl Input for Ethernet {
         let time = self.start.elapsed();
         self.queues.iter_mut().for_each(|queue| queue.look(time));
         for _ in 0..limit {
-            let waiting = self
-                .queues
-                .iter()
-                .enumerate()
-                .filter_map(|(i, q)| Some((q.next_arrival?, i)));
+            let waiting =
+                self.queues.iter().enumerate().filter_map(|(i, q)| Some((q.next_arrival?, i)));
             let Some((_, index)) = waiting.min() else {
                 if self.closed {
                     return Ok(Progress::Ended);
@@ -239,13 +194,7 @@ unsafe impl Input for Ethernet {
             queue.ring.advance();
             queue.look(time);
         }
-        Ok(Progress::Drained(
-            self.queues
-                .iter()
-                .map(|queue| queue.drained)
-                .min()
-                .unwrap_or(time),
-        ))
+        Ok(Progress::Drained(self.queues.iter().map(|queue| queue.drained).min().unwrap_or(time)))
     }
 
     fn release(&mut self, count: usize) {

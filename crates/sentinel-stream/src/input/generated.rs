@@ -90,14 +90,8 @@ unsafe impl Input for Generated {
 
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
         let yielded = self.next.0 * self.geometry.fragments_per_image() as u64 + self.next.1 as u64;
-        let arrived = self
-            .gate
-            .as_ref()
-            .map_or(u64::MAX, |gate| gate.load(Ordering::Relaxed));
-        let (before, limit) = (
-            packets.len(),
-            limit.min(arrived.saturating_sub(yielded) as usize),
-        );
+        let arrived = self.gate.as_ref().map_or(u64::MAX, |gate| gate.load(Ordering::Relaxed));
+        let (before, limit) = (packets.len(), limit.min(arrived.saturating_sub(yielded) as usize));
         let stride = self.stride();
         for frame in self.arena.free_frames(Self::FRAMING_BYTES).take(limit) {
             let (image, fragment) = self.next;
@@ -113,9 +107,8 @@ unsafe impl Input for Generated {
             header.copy_from_slice(
                 &Header::new(&self.geometry, Self::EPOCH, image, fragment).to_bytes(),
             );
-            let stamp_bytes = (2 * pattern::STAMP_PIXELS)
-                .saturating_sub(bytes.start)
-                .min(bytes.len());
+            let stamp_bytes =
+                (2 * pattern::STAMP_PIXELS).saturating_sub(bytes.start).min(bytes.len());
             pattern::fill(image, bytes.start / 2, &mut pixels[..stamp_bytes]);
 
             let datagram = Datagram::in_frame(frame, Link::ETHERNET, self.route.to.port());
@@ -124,11 +117,7 @@ unsafe impl Input for Generated {
                 fragment: datagram.and_then(|datagram| Fragment::parse(datagram, 0)),
             });
             let is_last = fragment + 1 == self.geometry.fragments_per_image();
-            self.next = if is_last {
-                (image + 1, 0)
-            } else {
-                (image, fragment + 1)
-            };
+            self.next = if is_last { (image + 1, 0) } else { (image, fragment + 1) };
         }
         self.arena.lend(packets.len() - before);
         Ok(if self.next.0 == self.end {

@@ -123,20 +123,14 @@ impl Fragment {
         let payload = &datagram.captured[Header::BYTES..];
         Ok(Self {
             header,
-            payload: Payload {
-                region,
-                address: payload.as_ptr().addr(),
-                captured: payload.len(),
-            },
+            payload: Payload { region, address: payload.as_ptr().addr(), captured: payload.len() },
         })
     }
 }
 
 fn check_buffer(bytes: usize) -> Result<(), Error> {
     if !(1 << 20..=MAX_BUFFER_BYTES).contains(&bytes) {
-        return Err(Error::Setting(
-            "the packet buffer must be from 1 MiB to 64 GiB".into(),
-        ));
+        return Err(Error::Setting("the packet buffer must be from 1 MiB to 64 GiB".into()));
     }
     Ok(())
 }

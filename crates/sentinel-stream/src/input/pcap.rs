@@ -81,20 +81,11 @@ unsafe impl Input for Pcap {
                     Datagram::in_frame(bytes, framing, self.port)?;
                 let len = captured.len().min(cell.len());
                 cell[..len].copy_from_slice(&captured[..len]);
-                Fragment::parse(
-                    Datagram {
-                        captured: &cell[..len],
-                        sent_len,
-                    },
-                    0,
-                )
+                Fragment::parse(Datagram { captured: &cell[..len], sent_len }, 0)
             };
             match self.capture.next(copy)? {
                 Step::Frame(fragment) => {
-                    packets.push_back(Packet {
-                        time: self.clock,
-                        fragment,
-                    });
+                    packets.push_back(Packet { time: self.clock, fragment });
                     self.arena.lend(1);
                 }
                 Step::Other => {}

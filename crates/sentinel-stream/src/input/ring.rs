@@ -61,24 +61,12 @@ impl Ring {
                 sys::set_option(&socket, SOL_PACKET, libc::PACKET_RESERVE, [reserve as u32])
             })
             .and_then(|()| sys::set_option(&socket, SOL_PACKET, libc::PACKET_RX_RING, request))
-            .and_then(|()| {
-                MmapOptions::new()
-                    .len(blocks * BLOCK_BYTES)
-                    .map_raw(&socket)
-            })
+            .and_then(|()| MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket))
             .during(format!("make a receive ring of {blocks} MiB"))?;
         let offsets = (0..blocks * per_block)
             .map(|i| i / per_block * BLOCK_BYTES + i % per_block * frame_bytes)
             .collect();
-        Ok(Self {
-            socket,
-            map,
-            offsets,
-            head: 0,
-            tail: 0,
-            held: 0,
-            drops: 0,
-        })
+        Ok(Self { socket, map, offsets, head: 0, tail: 0, held: 0, drops: 0 })
     }
 
     pub fn socket(&self) -> &Socket {
@@ -109,10 +97,7 @@ impl Ring {
                 start.add(header.tp_mac.into()),
                 header.tp_snaplen as usize,
             );
-            Some(Frame {
-                arrival: (header.tp_sec, header.tp_nsec),
-                bytes,
-            })
+            Some(Frame { arrival: (header.tp_sec, header.tp_nsec), bytes })
         }
     }
 
@@ -122,19 +107,13 @@ impl Ring {
         self.held += 1;
         // The kernel's header, and the two lines before the payload that hold the packet's.
         let ahead = self.start((self.head + PREFETCH_PACKETS) % self.offsets.len());
-        [0, 128, 192]
-            .iter()
-            .for_each(|&offset| prefetch(ahead.wrapping_add(offset)));
+        [0, 128, 192].iter().for_each(|&offset| prefetch(ahead.wrapping_add(offset)));
     }
 
     /// Returns the oldest held frame to the kernel.
     pub fn release(&mut self) {
-        self.held = self
-            .held
-            .checked_sub(1)
-            .expect("more packets released than received");
-        self.status(self.tail)
-            .store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.held = self.held.checked_sub(1).expect("more packets released than received");
+        self.status(self.tail).store(libc::TP_STATUS_KERNEL, Ordering::Release);
         self.tail = self.after(self.tail);
     }
 
@@ -150,11 +129,7 @@ impl Ring {
     }
 
     fn after(&self, frame: usize) -> usize {
-        if frame + 1 == self.offsets.len() {
-            0
-        } else {
-            frame + 1
-        }
+        if frame + 1 == self.offsets.len() { 0 } else { frame + 1 }
     }
 
     fn start(&self, frame: usize) -> *mut u8 {

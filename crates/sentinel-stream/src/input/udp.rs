@@ -32,11 +32,7 @@ impl Default for UdpOptions {
     /// The default port on loopback.
     fn default() -> Self {
         let address = (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into();
-        Self {
-            address,
-            interface: None,
-            buffer_bytes: DEFAULT_BUFFER_BYTES,
-        }
+        Self { address, interface: None, buffer_bytes: DEFAULT_BUFFER_BYTES }
     }
 }
 
@@ -60,11 +56,7 @@ impl Udp {
 
     /// Binds the socket.
     pub fn open(geometry: &Geometry, options: &UdpOptions) -> Result<Self, Error> {
-        let UdpOptions {
-            address,
-            ref interface,
-            buffer_bytes,
-        } = *options;
+        let UdpOptions { address, ref interface, buffer_bytes } = *options;
         check_buffer(buffer_bytes)?;
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)
             .during("open a UDP socket")?;
@@ -74,22 +66,14 @@ impl Udp {
             .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &size))
             .during("size the socket's buffer")?;
         if address.ip().is_multicast() {
-            let index = interface
-                .as_deref()
-                .map(Interface::named)
-                .transpose()?
-                .map_or(0, |i| i.index());
+            let index =
+                interface.as_deref().map(Interface::named).transpose()?.map_or(0, |i| i.index());
             join(&socket, address.ip(), index)
                 .during(format!("join the group {}", address.ip()))?;
         } else if interface.is_some() {
-            return Err(Error::Setting(format!(
-                "{} is no multicast group",
-                address.ip()
-            )));
+            return Err(Error::Setting(format!("{} is no multicast group", address.ip())));
         }
-        socket
-            .bind(&address.into())
-            .during(format!("listen on {address}"))?;
+        socket.bind(&address.into()).during(format!("listen on {address}"))?;
         let arena = Arena::new(geometry, Self::ARENA_BYTES / Arena::cell_bytes(geometry))?;
         Ok(Self {
             socket,
@@ -103,18 +87,13 @@ impl Udp {
 
     /// The address that is bound, with the port that was chosen if it was given as 0.
     pub fn address(&self) -> Result<SocketAddr, Error> {
-        let address = self
-            .socket
-            .local_addr()
-            .during("read the socket's address")?;
+        let address = self.socket.local_addr().during("read the socket's address")?;
         Ok(address.as_socket().expect("an IP socket has an IP address"))
     }
 
     /// The size of the socket's buffer, as the kernel granted it.
     pub fn buffer_bytes(&self) -> Result<usize, Error> {
-        self.socket
-            .recv_buffer_size()
-            .during("read the size of the socket's buffer")
+        self.socket.recv_buffer_size().during("read the size of the socket's buffer")
     }
 }
 
@@ -156,26 +135,14 @@ unsafe impl Input for Udp {
         // With MSG_TRUNC, a datagram that is longer than its cell reports its true length.
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_TRUNC;
         let known = packets.len();
-        let received = recvmmsg(
-            self.socket.as_raw_fd(),
-            &mut headers,
-            &mut cells,
-            flags,
-            None,
-        );
+        let received = recvmmsg(self.socket.as_raw_fd(), &mut headers, &mut cells, flags, None);
         if !matches!(received, Err(Errno::EAGAIN)) {
             let time = self.start.elapsed();
             packets.extend(received.during("receive")?.map(|message| {
                 let captured = message.iovs().next().unwrap_or_default();
                 Packet {
                     time,
-                    fragment: Fragment::parse(
-                        Datagram {
-                            captured,
-                            sent_len: message.bytes,
-                        },
-                        0,
-                    ),
+                    fragment: Fragment::parse(Datagram { captured, sent_len: message.bytes }, 0),
                 }
             }));
         }

@@ -28,18 +28,13 @@ impl Interface {
             if entry.interface_name != name {
                 others.push(entry.interface_name);
             } else if entry.flags.contains(InterfaceFlags::IFF_UP) {
-                return Ok(Self {
-                    name: entry.interface_name,
-                    address,
-                });
+                return Ok(Self { name: entry.interface_name, address });
             } else {
                 return Err(Error::Setting(format!("the interface {name} is down")));
             }
         }
         let others = others.join(", ");
-        Err(Error::Setting(format!(
-            "there is no interface {name}; this host has {others}"
-        )))
+        Err(Error::Setting(format!("there is no interface {name}; this host has {others}")))
     }
 
     pub fn index(&self) -> u32 {

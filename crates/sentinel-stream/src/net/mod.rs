@@ -34,36 +34,24 @@ pub(crate) fn check_mtu(
 ) -> Result<(), Error> {
     let needed = mtu_needed(geometry, address);
     if mtu < needed {
-        return Err(Error::Mtu {
-            link,
-            mtu,
-            needed,
-            fragment_bytes: geometry.fragment_bytes(),
-        });
+        return Err(Error::Mtu { link, mtu, needed, fragment_bytes: geometry.fragment_bytes() });
     }
     Ok(())
 }
 
 /// Makes a socket drop every packet from now on.
 pub(crate) fn refuse_packets(socket: &Socket) -> Result<(), Error> {
-    socket
-        .attach_filter(&[SockFilter::new(BPF_RET as u16, 0, 0, 0)])
-        .during("set a packet filter")
+    socket.attach_filter(&[SockFilter::new(BPF_RET as u16, 0, 0, 0)]).during("set a packet filter")
 }
 
 /// Blocks until one of `sockets` is readable, or a signal or `timeout` ends the wait.
 pub(crate) fn wait_for(sockets: &[&Socket], timeout: Duration) {
-    let mut polled: Vec<_> = sockets
-        .iter()
-        .map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN))
-        .collect();
+    let mut polled: Vec<_> =
+        sockets.iter().map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN)).collect();
     let _ = ppoll(&mut polled, Some(timeout.into()), None);
     for (socket, polled) in sockets.iter().zip(&polled) {
         // A link that went down leaves an error, which would end every later wait at once.
-        if polled
-            .revents()
-            .is_some_and(|events| events.contains(PollFlags::POLLERR))
-        {
+        if polled.revents().is_some_and(|events| events.contains(PollFlags::POLLERR)) {
             let _ = socket.take_error();
         }
     }

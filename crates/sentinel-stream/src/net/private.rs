@@ -32,17 +32,10 @@ fn create_links(mtu: u32) -> io::Result<()> {
 
     let route = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, None)?;
     let peer = attribute(VETH_INFO_PEER, &link(RECEIVER, mtu, 0));
-    let info = [
-        attribute(libc::IFLA_INFO_KIND, b"veth"),
-        attribute(libc::IFLA_INFO_DATA, &peer),
-    ];
+    let info = [attribute(libc::IFLA_INFO_KIND, b"veth"), attribute(libc::IFLA_INFO_DATA, &peer)];
     new_link(
         &route,
-        &[
-            link(SENDER, mtu, 0),
-            attribute(libc::IFLA_LINKINFO, &info.concat()),
-        ]
-        .concat(),
+        &[link(SENDER, mtu, 0), attribute(libc::IFLA_LINKINFO, &info.concat())].concat(),
     )?;
     [SENDER, RECEIVER, "lo"]
         .iter()

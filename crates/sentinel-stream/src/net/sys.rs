@@ -22,10 +22,8 @@ pub fn set_option<const N: usize>(
 
 /// Gives a fan-out group the program that picks each packet's socket.
 pub fn set_fanout_program(socket: &Socket, program: &[libc::sock_filter]) -> io::Result<()> {
-    let program = libc::sock_fprog {
-        len: program.len() as u16,
-        filter: program.as_ptr().cast_mut(),
-    };
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
     // SAFETY: `filter` points to `len` instructions, which the kernel copies and does not write.
     unsafe { set_raw(socket, libc::SOL_PACKET, libc::PACKET_FANOUT_DATA, &program) }
 }
@@ -33,10 +31,7 @@ pub fn set_fanout_program(socket: &Socket, program: &[libc::sock_filter]) -> io:
 /// # Safety
 /// Any pointer that the kernel expects in this option's value must be valid.
 unsafe fn set_raw<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-    let (pointer, len) = (
-        std::ptr::from_ref(value).cast(),
-        size_of::<T>() as libc::socklen_t,
-    );
+    let (pointer, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
     // SAFETY: `pointer` is valid for `len` bytes, and the caller vouches for what they point to.
     Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, len) })?;
     Ok(())
@@ -45,10 +40,7 @@ unsafe fn set_raw<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> i
 /// Reads the first `N` 32-bit words of an option.
 pub fn option<const N: usize>(socket: &Socket, level: c_int, name: c_int) -> io::Result<[u32; N]> {
     let mut value = [0; N];
-    let (pointer, mut len) = (
-        value.as_mut_ptr().cast(),
-        size_of_val(&value) as libc::socklen_t,
-    );
+    let (pointer, mut len) = (value.as_mut_ptr().cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes, and any bytes make valid words.
     Errno::result(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, pointer, &mut len) })?;
     Ok(value)
@@ -58,19 +50,12 @@ pub fn option<const N: usize>(socket: &Socket, level: c_int, name: c_int) -> io:
 pub fn interface_mtu(socket: &Socket, interface: &str) -> io::Result<usize> {
     // SAFETY: `ifreq` is plain data, for which zeros are valid.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (place, byte) in request.ifr_name[..libc::IFNAMSIZ - 1]
-        .iter_mut()
-        .zip(interface.bytes())
-    {
+    for (place, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
         *place = byte as libc::c_char;
     }
     // SAFETY: SIOCGIFMTU takes an `ifreq` with a terminated name, and fills in `ifru_mtu`.
     unsafe {
-        Errno::result(libc::ioctl(
-            socket.as_raw_fd(),
-            libc::SIOCGIFMTU as _,
-            &mut request,
-        ))?;
+        Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request))?;
         Ok(request.ifr_ifru.ifru_mtu as usize)
     }
 }

@@ -52,30 +52,16 @@ impl NpyReader {
             [height, width] => (1, height, width),
             [count, height, width] => (count, height, width),
             ref shape => {
-                return Err(invalid(format!(
-                    "its shape is {shape:?}, not (N, height, width)"
-                )));
+                return Err(invalid(format!("its shape is {shape:?}, not (N, height, width)")));
             }
         };
-        let needed = [count, height, width]
-            .into_iter()
-            .fold(2, u64::saturating_mul);
+        let needed = [count, height, width].into_iter().fold(2, u64::saturating_mul);
         let present = file.metadata()?.len().saturating_sub(data_offset);
         if present < needed {
-            return Err(invalid(format!(
-                "it is cut off: {present} of {needed} bytes of pixels"
-            )));
+            return Err(invalid(format!("it is cut off: {present} of {needed} bytes of pixels")));
         }
         let (height, width) = (height as usize, width as usize);
-        Ok(Self {
-            file,
-            path: path.into(),
-            data_offset,
-            big_endian,
-            count,
-            height,
-            width,
-        })
+        Ok(Self { file, path: path.into(), data_offset, big_endian, count, height, width })
     }
 
     /// Images in the file.
@@ -100,11 +86,7 @@ impl NpyReader {
             .read_exact_at(bytes, self.data_offset + image + offset as u64)
             .map_err(|error| files::error("read", &self.path, error))?;
         if self.big_endian {
-            bytes
-                .as_chunks_mut::<2>()
-                .0
-                .iter_mut()
-                .for_each(|pixel| pixel.reverse());
+            bytes.as_chunks_mut::<2>().0.iter_mut().for_each(|pixel| pixel.reverse());
         }
         Ok(())
     }

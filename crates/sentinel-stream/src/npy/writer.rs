@@ -30,11 +30,7 @@ impl NpyWriter {
         if sequences.is_err() && !overwrite {
             fs::remove_file(path)?;
         }
-        Ok(Self {
-            images,
-            sequences: sequences?,
-            count: 0,
-        })
+        Ok(Self { images, sequences: sequences?, count: 0 })
     }
 
     /// Where the sequence numbers go: `run.sequences.npy` for `run.npy`.
@@ -47,19 +43,11 @@ impl NpyWriter {
     /// # Panics
     /// If `image` is not of the size given to [`create`](Self::create).
     pub fn append(&mut self, sequence: u64, image: &[u8]) -> io::Result<()> {
-        assert_eq!(
-            image.len(),
-            self.images.row_bytes,
-            "an image of another size"
-        );
+        assert_eq!(image.len(), self.images.row_bytes, "an image of another size");
         self.images.write_row(self.count, image)?;
-        self.sequences
-            .write_row(self.count, &sequence.to_le_bytes())?;
+        self.sequences.write_row(self.count, &sequence.to_le_bytes())?;
         self.count += 1;
-        if self
-            .count
-            .is_multiple_of(Self::FLUSH_BYTES.div_ceil(image.len()) as u64)
-        {
+        if self.count.is_multiple_of(Self::FLUSH_BYTES.div_ceil(image.len()) as u64) {
             self.publish()?;
         }
         Ok(())
@@ -116,30 +104,18 @@ impl Array {
         overwrite: bool,
     ) -> io::Result<Self> {
         let file = files::create(path, overwrite)?;
-        let array = Self {
-            file,
-            path: path.into(),
-            dtype,
-            row_shape,
-            row_bytes,
-        };
+        let array = Self { file, path: path.into(), dtype, row_shape, row_bytes };
         array.write_header(0)?;
         Ok(array)
     }
 
     fn write_header(&self, rows: u64) -> io::Result<()> {
-        let Self {
-            dtype, row_shape, ..
-        } = self;
+        let Self { dtype, row_shape, .. } = self;
         let text = format!(
             "{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({rows},{row_shape})}}"
         );
         // The magic, version 1.0, and the 118 bytes of text that complete `HEADER_BYTES`.
-        let header = [
-            b"\x93NUMPY\x01\x00\x76\x00",
-            format!("{text:117}\n").as_bytes(),
-        ]
-        .concat();
+        let header = [b"\x93NUMPY\x01\x00\x76\x00", format!("{text:117}\n").as_bytes()].concat();
         self.named(self.file.write_all_at(&header, 0))
     }
 

@@ -48,12 +48,9 @@ impl PipelineConfig {
         let image_bytes = self.geometry.image_bytes();
         let usual = ((128 << 20) / image_bytes).min(8192);
         let window = self.window.unwrap_or(
-            self.slots
-                .map_or(usual, |slots| usual.min(slots.saturating_mul(2) / 3).max(1)),
+            self.slots.map_or(usual, |slots| usual.min(slots.saturating_mul(2) / 3).max(1)),
         );
-        let slots = self
-            .slots
-            .unwrap_or(window.saturating_add(window.div_ceil(2)));
+        let slots = self.slots.unwrap_or(window.saturating_add(window.div_ceil(2)));
         if window == 0 || slots <= window {
             return Err(Error::Setting(format!(
                 "a window of {window} images in {slots} slots: the window must be at least 1, and the slots more than that"
@@ -68,14 +65,7 @@ impl PipelineConfig {
         if self.timeout.is_zero() {
             return Err(Error::Setting("the timeout must be above zero".into()));
         }
-        Ok((
-            Rules {
-                window,
-                timeout: self.timeout,
-                epoch: self.epoch,
-            },
-            slots,
-        ))
+        Ok((Rules { window, timeout: self.timeout, epoch: self.epoch }, slots))
     }
 }
 
@@ -86,10 +76,5 @@ pub fn bus_config(backend: Backend) -> Config {
         // A lane is a coroutine, and fewer are faster.
         Backend::Cpu => (1, 32),
     };
-    Config {
-        backend,
-        blocks,
-        lanes,
-        ..Config::default()
-    }
+    Config { backend, blocks, lanes, ..Config::default() }
 }

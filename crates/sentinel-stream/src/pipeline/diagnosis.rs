@@ -18,11 +18,7 @@ impl Diagnosis {
     const IMAGES: u64 = 16;
 
     pub fn new(geometry: Geometry) -> Self {
-        Self {
-            geometry,
-            suspicion: None,
-            in_a_row: 0,
-        }
+        Self { geometry, suspicion: None, in_a_row: 0 }
     }
 
     #[inline]
@@ -30,13 +26,12 @@ impl Diagnosis {
         let suspicion = match (verdict, packet.fragment) {
             (Ok(()), _) => return self.in_a_row = 0,
             (Err(Reject::Truncated), _) => Error::SnapLength,
-            (Err(Reject::IpFragment), _) => Error::IpFragments {
-                needed: net::mtu_needed(&self.geometry, net::IPV4),
-            },
-            (Err(Reject::WrongGeometry), Ok(fragment)) => Error::WrongGeometry {
-                expected: self.geometry,
-                found: fragment.header,
-            },
+            (Err(Reject::IpFragment), _) => {
+                Error::IpFragments { needed: net::mtu_needed(&self.geometry, net::IPV4) }
+            }
+            (Err(Reject::WrongGeometry), Ok(fragment)) => {
+                Error::WrongGeometry { expected: self.geometry, found: fragment.header }
+            }
             _ => return,
         };
         self.suspicion = Some(suspicion);

@@ -174,11 +174,7 @@ impl<T: Table> Pipeline<T> {
             }
             if self.has_ended() && self.complete.is_empty() {
                 let diagnosed = || self.diagnosis.at_end(self.stats.delivered);
-                return self
-                    .failure
-                    .take()
-                    .or_else(diagnosed)
-                    .map_or(Ok(Poll::Ready(None)), Err);
+                return self.failure.take().or_else(diagnosed).map_or(Ok(Poll::Ready(None)), Err);
             }
             let busy = self.round()?;
             let now = Instant::now();
@@ -202,9 +198,7 @@ impl<T: Table> Pipeline<T> {
             _ => return Ok(None),
         }
         self.stats.delivered += 1;
-        self.stats.seconds = self
-            .first_packet
-            .map_or(0.0, |first| first.elapsed().as_secs_f64());
+        self.stats.seconds = self.first_packet.map_or(0.0, |first| first.elapsed().as_secs_f64());
         self.idle_since = None;
         Ok(self.complete.pop_front())
     }
@@ -225,9 +219,7 @@ impl<T: Table> Pipeline<T> {
     #[inline]
     fn is_starved(&self) -> bool {
         let needs_slot = |packet: &Packet| {
-            packet
-                .fragment
-                .is_ok_and(|fragment| !self.assembler.has_begun(&fragment.header))
+            packet.fragment.is_ok_and(|fragment| !self.assembler.has_begun(&fragment.header))
         };
         self.pool.free() == 0
             && self.waiting.front().is_some_and(needs_slot)
@@ -277,21 +269,10 @@ impl<T: Table> Pipeline<T> {
             Progress::Ended | Progress::CutOff => self.assembler.finish(),
         }
         while let Some(outcome) = self.assembler.next_outcome() {
-            let slot = self.open[outcome.slot]
-                .take()
-                .expect("an image keeps its slot until its outcome");
-            if let Some(ImageId {
-                sequence,
-                source_sequence,
-                epoch,
-            }) = outcome.complete
-            {
-                self.complete.push_back(Image {
-                    sequence,
-                    source_sequence,
-                    epoch,
-                    slot,
-                });
+            let slot =
+                self.open[outcome.slot].take().expect("an image keeps its slot until its outcome");
+            if let Some(ImageId { sequence, source_sequence, epoch }) = outcome.complete {
+                self.complete.push_back(Image { sequence, source_sequence, epoch, slot });
             }
         }
         Ok(judged > 0)
@@ -334,9 +315,7 @@ impl<T: Table> Pipeline<T> {
         } else if !self.packets.wait_for_oldest_round()? {
             let nap = limit.min(idle / 8);
             match self.is_live() {
-                true => self
-                    .packets
-                    .wait_for_input(nap.min(Duration::from_millis(10))),
+                true => self.packets.wait_for_input(nap.min(Duration::from_millis(10))),
                 false => thread::sleep(nap.min(Self::YIELD)),
             }
         }

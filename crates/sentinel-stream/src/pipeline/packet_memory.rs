@@ -45,17 +45,12 @@ impl PacketMemory {
     ) -> Result<Self, Error> {
         let tokens = |_| bus.zeroed(Memory::Pinned, queues)?.into_chunks(1);
         let tokens = (0..ROUNDS).map(tokens).collect::<Result<_, _>>()?;
-        let mut lent = Lent {
-            regions: Vec::new(),
-            input,
-        };
+        let mut lent = Lent { regions: Vec::new(), input };
         for region in lent.input.memory() {
             let start = region.addr().get();
             // SAFETY: an input keeps its memory mapped until it is dropped, which is after the
             // registration. `drop` first waits for every command that reads it.
-            lent.regions.push((start..start + region.len(), unsafe {
-                bus.register(region)
-            }?));
+            lent.regions.push((start..start + region.len(), unsafe { bus.register(region) }?));
         }
         Ok(Self {
             live: lent.input.is_live(),
@@ -121,10 +116,7 @@ impl PacketMemory {
         assert!(self.rounds.len() < ROUNDS, "no room for a round");
         let tokens = &self.tokens[(self.oldest + self.rounds.len()) % ROUNDS];
         self.rounds.extend((packets > 0).then_some(packets));
-        Round {
-            tokens,
-            regions: &self.lent.as_ref().expect("only taken on drop").regions,
-        }
+        Round { tokens, regions: &self.lent.as_ref().expect("only taken on drop").regions }
     }
 }
 

@@ -84,11 +84,7 @@ impl<T: Table> Placer<T> {
             run.fragments.end += 1;
         } else {
             self.latest[slot] = self.runs.len();
-            self.runs.push(Run {
-                slot,
-                fragments: fragment..fragment + 1,
-                first: payload,
-            });
+            self.runs.push(Run { slot, fragments: fragment..fragment + 1, first: payload });
         }
     }
 
@@ -100,16 +96,9 @@ impl<T: Table> Placer<T> {
         ends_an_image: bool,
     ) -> Result<()> {
         let (geometry, is_awaited) = (self.geometry, ends_an_image && self.runs.len() == 1);
-        for Run {
-            slot,
-            fragments,
-            first,
-        } in self.runs.drain(..)
-        {
-            let (start, last) = (
-                geometry.fragment(fragments.start).start,
-                geometry.fragment(fragments.end - 1),
-            );
+        for Run { slot, fragments, first } in self.runs.drain(..) {
+            let (start, last) =
+                (geometry.fragment(fragments.start).start, geometry.fragment(fragments.end - 1));
             let (pixels, queue) = (start / 2..last.end / 2, slot % self.queues.len());
             let slot = slots[slot].as_mut().expect("an accepted packet has a slot");
             let fragments = Fragments {

@@ -24,20 +24,9 @@ impl<T: Table> Stage<T> {
     where
         T: Serves<Key<Assemble<'static>>>,
     {
-        Self::new(
-            |queue,
-             Fragments {
-                 packets,
-                 span,
-                 image,
-             }| {
-                queue.submit(Assemble {
-                    packets,
-                    span,
-                    image,
-                })
-            },
-        )
+        Self::new(|queue, Fragments { packets, span, image }| {
+            queue.submit(Assemble { packets, span, image })
+        })
     }
 
     /// Places the pixels, transformed.
@@ -45,20 +34,8 @@ impl<T: Table> Stage<T> {
     where
         T: Serves<Key<Process<'static>>>,
     {
-        Self::new(
-            move |queue,
-                  Fragments {
-                      packets,
-                      span,
-                      image,
-                  }| {
-                queue.submit(Process {
-                    transform,
-                    packets,
-                    span,
-                    image,
-                })
-            },
-        )
+        Self::new(move |queue, Fragments { packets, span, image }| {
+            queue.submit(Process { transform, packets, span, image })
+        })
     }
 }

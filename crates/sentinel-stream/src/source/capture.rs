@@ -26,34 +26,23 @@ impl Capture {
         };
         let writer = PcapWriter::with_header(file, header).map_err(|error| failed(path, &error))?;
         let start = UNIX_EPOCH.elapsed().unwrap_or_default();
-        Ok(Self {
-            writer,
-            path: path.into(),
-            start,
-            frame: Vec::new(),
-        })
+        Ok(Self { writer, path: path.into(), start, frame: Vec::new() })
     }
 
     /// Writes frames, each given in parts, with a time of `due` after the start.
     pub fn write(&mut self, frames: &[[IoSlice<'_>; 3]], due: Duration) -> io::Result<()> {
         for parts in frames {
             self.frame.clear();
-            parts
-                .iter()
-                .for_each(|part| self.frame.extend_from_slice(part));
+            parts.iter().for_each(|part| self.frame.extend_from_slice(part));
             let packet = PcapPacket::new(self.start + due, self.frame.len() as u32, &self.frame)
                 .map_err(|error| failed(&self.path, &error))?;
-            self.writer
-                .write_packet(&packet)
-                .map_err(|error| failed(&self.path, &error))?;
+            self.writer.write_packet(&packet).map_err(|error| failed(&self.path, &error))?;
         }
         Ok(())
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.writer
-            .flush()
-            .map_err(|error| failed(&self.path, &error))
+        self.writer.flush().map_err(|error| failed(&self.path, &error))
     }
 }
 

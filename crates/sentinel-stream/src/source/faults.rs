@@ -19,11 +19,9 @@ pub struct Faults {
 
 impl Faults {
     pub(super) fn check(&self) -> Result<(), Error> {
-        for (name, chance) in [
-            ("loss", self.loss),
-            ("reorder", self.reorder),
-            ("duplicate", self.duplicate),
-        ] {
+        for (name, chance) in
+            [("loss", self.loss), ("reorder", self.reorder), ("duplicate", self.duplicate)]
+        {
             if !(0.0..=1.0).contains(&chance) {
                 return Err(Error::Setting(format!(
                     "{name} is a probability from 0 to 1, not {chance}"

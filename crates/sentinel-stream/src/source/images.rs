@@ -20,11 +20,7 @@ impl Images {
     /// The [test pattern](crate::pattern).
     pub fn pattern(geometry: &Geometry) -> Self {
         let bytes = geometry.image_bytes();
-        let kept = if bytes <= Self::MAX_KEPT_IMAGE_BYTES {
-            pattern::PERIOD
-        } else {
-            0
-        };
+        let kept = if bytes <= Self::MAX_KEPT_IMAGE_BYTES { pattern::PERIOD } else { 0 };
         let image = |sequence| {
             let mut image = vec![0; bytes];
             pattern::fill(sequence, 0, &mut image);
@@ -55,9 +51,7 @@ impl Images {
                 file.height()
             ),
             Kind::Pattern(kept)
-                if kept
-                    .iter()
-                    .any(|image| image.len() != geometry.image_bytes()) =>
+                if kept.iter().any(|image| image.len() != geometry.image_bytes()) =>
             {
                 "the pattern was made for another geometry".into()
             }

@@ -104,23 +104,13 @@ impl Source {
                     scratch: Vec::new(),
                     sent: Sent::default(),
                 };
-                scope.spawn(move || {
-                    sender
-                        .run(thread, schedule)
-                        .inspect_err(|_| schedule.abort())
-                })
+                scope.spawn(move || sender.run(thread, schedule).inspect_err(|_| schedule.abort()))
             };
             let threads: Vec<_> = outlets.into_iter().enumerate().map(spawn).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a sender panicked"))
-                .collect()
+            threads.into_iter().map(|thread| thread.join().expect("a sender panicked")).collect()
         });
 
-        let mut total = Sent {
-            seconds: start.elapsed().as_secs_f64(),
-            ..Sent::default()
-        };
+        let mut total = Sent { seconds: start.elapsed().as_secs_f64(), ..Sent::default() };
         for sent in results {
             let sent = sent?;
             total.packets += sent.packets;
@@ -135,9 +125,7 @@ impl Source {
 
     fn image_count(&self) -> Option<u64> {
         let images = self.geometry.images_per_batch() as u64;
-        self.batches
-            .map(|batches| batches.saturating_mul(images))
-            .or(self.images.count())
+        self.batches.map(|batches| batches.saturating_mul(images)).or(self.images.count())
     }
 
     fn check(&self, destination: &Destination) -> Result<(), Error> {
@@ -145,10 +133,7 @@ impl Source {
         if !(1..=Self::MAX_THREADS).contains(&self.threads) {
             return refuse(&format!("threads must be from 1 to {}", Self::MAX_THREADS));
         }
-        if self
-            .gbit_s
-            .is_some_and(|rate| !(rate.is_finite() && rate >= 1e-6))
-        {
+        if self.gbit_s.is_some_and(|rate| !(rate.is_finite() && rate >= 1e-6)) {
             return refuse("the rate must be at least 0.000001 Gbit/s");
         }
         if matches!(destination, Destination::Pcap { .. }) {
@@ -191,8 +176,7 @@ impl Sender<'_> {
         if let Some(&core) = self.source.cores.get(thread) {
             pin_thread(core)?;
         }
-        self.scratch
-            .resize(Source::BURST * self.source.geometry.fragment_bytes(), 0);
+        self.scratch.resize(Source::BURST * self.source.geometry.fragment_bytes(), 0);
         while let Some(packets) = schedule.next(thread, self.stop.load(Ordering::Relaxed)) {
             self.send_run(packets)?;
         }
@@ -224,29 +208,18 @@ impl Sender<'_> {
     }
 
     fn send_burst(&mut self, numbers: &[u64], due: Duration) -> Result<(), Error> {
-        let Source {
-            geometry,
-            images,
-            epoch,
-            first_batch,
-            ..
-        } = self.source;
+        let Source { geometry, images, epoch, first_batch, .. } = self.source;
         let fragments = geometry.fragments_per_image() as u64;
         let first_image = u64::from(*first_batch) * geometry.images_per_batch() as u64;
 
         let mut parts = Vec::with_capacity(numbers.len());
-        for (number, scratch) in numbers
-            .iter()
-            .zip(self.scratch.chunks_mut(geometry.fragment_bytes()))
+        for (number, scratch) in
+            numbers.iter().zip(self.scratch.chunks_mut(geometry.fragment_bytes()))
         {
             let (image, fragment) = (number / fragments, (number % fragments) as usize);
             let header = Header::new(geometry, epoch.get(), first_image + image, fragment);
-            let pixels = images.read(
-                image,
-                first_image + image,
-                geometry.fragment(fragment),
-                scratch,
-            )?;
+            let pixels =
+                images.read(image, first_image + image, geometry.fragment(fragment), scratch)?;
             self.sent.bytes += pixels.len() as u64;
             parts.push((header.to_bytes(), pixels));
         }

@@ -61,10 +61,7 @@ enum Sink {
 impl Outlet {
     pub fn open(destination: &Destination, geometry: &Geometry) -> Result<Self, Error> {
         let framing = |route: &Route, from| {
-            if route
-                .vlan
-                .is_some_and(|(id, priority)| id > 4094 || priority > 7)
-            {
+            if route.vlan.is_some_and(|(id, priority)| id > 4094 || priority > 7) {
                 return Err(Error::Setting(
                     "a VLAN is from 0 to 4094, and its priority from 0 to 7".into(),
                 ));
@@ -80,24 +77,15 @@ impl Outlet {
                 interface.bind(&socket)?;
                 (framing(route, interface.mac())?, Sink::Socket(socket))
             }
-            Destination::Udp { to, interface } => (
-                Default::default(),
-                Sink::Socket(udp_socket(*to, interface.as_deref(), geometry)?),
-            ),
-            Destination::Pcap {
-                path,
-                overwrite,
-                route,
-            } => (
+            Destination::Udp { to, interface } => {
+                (Default::default(), Sink::Socket(udp_socket(*to, interface.as_deref(), geometry)?))
+            }
+            Destination::Pcap { path, overwrite, route } => (
                 framing(route, MacAddress::default())?,
                 Sink::Capture(Capture::create(path, *overwrite)?),
             ),
         };
-        Ok(Self {
-            framing,
-            fragment_bytes: geometry.fragment_bytes(),
-            sink,
-        })
+        Ok(Self { framing, fragment_bytes: geometry.fragment_bytes(), sink })
     }
 
     /// Whether packets have to be sent at their time, as opposed to being stamped with it.
@@ -136,9 +124,7 @@ fn udp_socket(
         Socket::new(Domain::for_address(to), Type::DGRAM, None).during("open a UDP socket")?;
     if let Some(name) = interface {
         Interface::named(name)?;
-        socket
-            .bind_device(Some(name.as_bytes()))
-            .during(format!("bind to {name}"))?;
+        socket.bind_device(Some(name.as_bytes())).during(format!("bind to {name}"))?;
     }
     socket.connect(&to.into()).during(format!("send to {to}"))?;
     let (level, discover, path_mtu) = match to {
@@ -156,14 +142,8 @@ fn send_all(socket: &Socket, mut frames: &[[IoSlice<'_>; 3]]) -> nix::Result<()>
     let mut headers = MultiHeaders::<()>::preallocate(frames.len(), None);
     let addresses = vec![None; frames.len()];
     while !frames.is_empty() {
-        match sendmmsg(
-            socket.as_raw_fd(),
-            &mut headers,
-            frames,
-            &addresses,
-            [],
-            MsgFlags::empty(),
-        ) {
+        match sendmmsg(socket.as_raw_fd(), &mut headers, frames, &addresses, [], MsgFlags::empty())
+        {
             Ok(sent) => frames = &frames[sent.count()..],
             // A full queue, a signal, or word that an earlier datagram found no listener.
             Err(Errno::ENOBUFS | Errno::EINTR | Errno::ECONNREFUSED) => std::thread::yield_now(),

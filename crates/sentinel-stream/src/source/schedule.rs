@@ -30,16 +30,10 @@ impl Schedule {
 
     pub fn new(geometry: &Geometry, images: Option<u64>, threads: usize) -> Self {
         let fragments_per_image = geometry.fragments_per_image() as u64;
-        let end = images
-            .unwrap_or(u64::MAX)
-            .saturating_mul(fragments_per_image);
+        let end = images.unwrap_or(u64::MAX).saturating_mul(fragments_per_image);
         let max_lead = Self::MAX_LEAD_BYTES / geometry.fragment_bytes() as u64;
         Self {
-            state: Mutex::new(State {
-                next: 0,
-                end,
-                running: vec![None; threads],
-            }),
+            state: Mutex::new(State { next: 0, end, running: vec![None; threads] }),
             progress: Condvar::new(),
             fragments_per_image,
             max_lead: max_lead.min(Self::MAX_LEAD_IMAGES * fragments_per_image),
@@ -52,23 +46,14 @@ impl Schedule {
         let mut state = self.state.lock().expect("no panic under this lock");
         state.running[thread] = None;
         if stop {
-            state.end = state
-                .end
-                .min(state.next.next_multiple_of(self.fragments_per_image));
+            state.end = state.end.min(state.next.next_multiple_of(self.fragments_per_image));
         }
         self.progress.notify_all();
         let too_far = |state: &mut State| {
             state.next < state.end
-                && state
-                    .running
-                    .iter()
-                    .flatten()
-                    .any(|first| state.next - first >= self.max_lead)
+                && state.running.iter().flatten().any(|first| state.next - first >= self.max_lead)
         };
-        let mut state = self
-            .progress
-            .wait_while(state, too_far)
-            .expect("no panic under this lock");
+        let mut state = self.progress.wait_while(state, too_far).expect("no panic under this lock");
         let run = state.next..state.end.min(state.next + Self::RUN);
         if run.is_empty() {
             return None;

@@ -25,10 +25,7 @@ pub enum Link {
 
 impl Link {
     /// Ethernet II.
-    pub const ETHERNET: Self = Self::Typed {
-        type_offset: 12,
-        len: 14,
-    };
+    pub const ETHERNET: Self = Self::Typed { type_offset: 12, len: 14 };
 
     /// What follows this header and any VLAN tags, if it is IP.
     #[inline]
@@ -81,10 +78,9 @@ impl<'a> Datagram<'a> {
         }
         let payload = &ip.payload[UdpHeader::LEN..];
         match usize::from(udp.length()).checked_sub(UdpHeader::LEN) {
-            Some(sent_len) if sent_len <= payload.len() || ip.incomplete => Ok(Self {
-                captured: &payload[..sent_len.min(payload.len())],
-                sent_len,
-            }),
+            Some(sent_len) if sent_len <= payload.len() || ip.incomplete => {
+                Ok(Self { captured: &payload[..sent_len.min(payload.len())], sent_len })
+            }
             _ => Err(Reject::BadLength),
         }
     }
@@ -108,10 +104,8 @@ impl FromStr for MacAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bytes: Option<Vec<u8>> = text
-            .split([':', '-'])
-            .map(|pair| u8::from_str_radix(pair, 16).ok())
-            .collect();
+        let bytes: Option<Vec<u8>> =
+            text.split([':', '-']).map(|pair| u8::from_str_radix(pair, 16).ok()).collect();
         (bytes.and_then(|bytes| bytes.try_into().ok()).map(Self))
             .ok_or_else(|| format!("`{text}` is not a MAC address such as 02:00:00:00:00:01"))
     }
@@ -158,20 +152,10 @@ impl Route {
         let ethernet = Ethernet2Header {
             source: from_mac.0,
             destination: self.to_mac.0,
-            ether_type: if tag.is_some() {
-                EtherType::VLAN_TAGGED_FRAME
-            } else {
-                EtherType::IPV4
-            },
+            ether_type: if tag.is_some() { EtherType::VLAN_TAGGED_FRAME } else { EtherType::IPV4 },
         };
         let tag = tag.map_or(Vec::new(), |tag| tag.to_bytes().into());
-        [
-            &ethernet.to_bytes()[..],
-            &tag,
-            &ip.to_bytes(),
-            &udp.to_bytes(),
-        ]
-        .concat()
+        [&ethernet.to_bytes()[..], &tag, &ip.to_bytes(), &udp.to_bytes()].concat()
     }
 }
 
@@ -179,11 +163,6 @@ impl Default for Route {
     /// From and to the default port on loopback.
     fn default() -> Self {
         let loopback = SocketAddrV4::new(std::net::Ipv4Addr::LOCALHOST, super::DEFAULT_PORT);
-        Self {
-            from: loopback,
-            to: loopback,
-            to_mac: MacAddress::default(),
-            vlan: None,
-        }
+        Self { from: loopback, to: loopback, to_mac: MacAddress::default(), vlan: None }
     }
 }

@@ -78,20 +78,11 @@ impl Header {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
 
         require(sent_len >= Self::BYTES, Reject::BadLength)?;
-        let layout: Layout = bytemuck::cast(
-            *captured
-                .first_chunk::<{ Self::BYTES }>()
-                .ok_or(Reject::Truncated)?,
-        );
+        let layout: Layout =
+            bytemuck::cast(*captured.first_chunk::<{ Self::BYTES }>().ok_or(Reject::Truncated)?);
         require(layout.magic == MAGIC, Reject::BadMagic)?;
-        require(
-            layout.version == VERSION && layout.reserved == 0,
-            Reject::BadVersion,
-        )?;
-        require(
-            u32::from_be(layout.crc) == layout.checksum(),
-            Reject::BadCrc,
-        )?;
+        require(layout.version == VERSION && layout.reserved == 0, Reject::BadVersion)?;
+        require(u32::from_be(layout.crc) == layout.checksum(), Reject::BadCrc)?;
         let header = Self {
             epoch: u64::from_be(layout.epoch),
             batch: u32::from_be(layout.batch),
@@ -99,16 +90,10 @@ impl Header {
             fragments_per_batch: u16::from_be(layout.fragments_per_batch),
             payload_len: u16::from_be(layout.payload_len),
         };
-        require(
-            sent_len == Self::BYTES + usize::from(header.payload_len),
-            Reject::BadLength,
-        )?;
+        require(sent_len == Self::BYTES + usize::from(header.payload_len), Reject::BadLength)?;
         let in_sequence = u32::from_be(layout.packet_sequence) == header.packet_sequence();
         let in_batch = header.slot < header.fragments_per_batch;
-        require(
-            header.epoch != 0 && in_batch && in_sequence,
-            Reject::BadField,
-        )?;
+        require(header.epoch != 0 && in_batch && in_sequence, Reject::BadField)?;
         Ok(header)
     }
 
@@ -132,9 +117,7 @@ impl Header {
     }
 
     fn packet_sequence(&self) -> u32 {
-        self.batch
-            .wrapping_mul(self.fragments_per_batch.into())
-            .wrapping_add(self.slot.into())
+        self.batch.wrapping_mul(self.fragments_per_batch.into()).wrapping_add(self.slot.into())
     }
 }
 
@@ -176,35 +159,14 @@ mod tests {
     #[test]
     fn fields_are_checked_under_a_good_crc() {
         let parse = |header: Header| Header::parse(&header.to_bytes(), SENT_LEN);
-        assert_eq!(
-            parse(Header {
-                epoch: 0,
-                ..example()
-            }),
-            Err(Reject::BadField)
-        );
-        assert_eq!(
-            parse(Header {
-                slot: 256,
-                ..example()
-            }),
-            Err(Reject::BadField)
-        );
-        assert_eq!(
-            parse(Header {
-                payload_len: 8190,
-                ..example()
-            }),
-            Err(Reject::BadLength)
-        );
+        assert_eq!(parse(Header { epoch: 0, ..example() }), Err(Reject::BadField));
+        assert_eq!(parse(Header { slot: 256, ..example() }), Err(Reject::BadField));
+        assert_eq!(parse(Header { payload_len: 8190, ..example() }), Err(Reject::BadLength));
 
         let mut layout: Layout = bytemuck::cast(example().to_bytes());
         layout.packet_sequence = 0;
         layout.crc = layout.checksum().to_be();
-        assert_eq!(
-            Header::parse(bytemuck::bytes_of(&layout), SENT_LEN),
-            Err(Reject::BadField)
-        );
+        assert_eq!(Header::parse(bytemuck::bytes_of(&layout), SENT_LEN), Err(Reject::BadField));
     }
 
     #[test]

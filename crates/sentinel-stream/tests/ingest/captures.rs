@@ -30,10 +30,7 @@ pub const TESTS: &[Test] = tests![
 ];
 
 fn replay_with(backend: Backend, file: &NamedTempFile, config: &PipelineConfig) -> Output {
-    Output::of(
-        assembling(backend, frames::open(file, config.geometry), config),
-        config.geometry,
-    )
+    Output::of(assembling(backend, frames::open(file, config.geometry), config), config.geometry)
 }
 
 fn replay(backend: Backend, file: &NamedTempFile) -> Output {
@@ -50,15 +47,9 @@ fn every_framing_gives_the_same_images(backend: Backend) {
         (ETHERNET, ethernet),
         (ETHERNET, |d| framed(&[0x86dd], &ipv6(d))),
         // VLAN 100 at priority 2, then inside a provider's tag, then with a frame check.
-        (ETHERNET, |d| {
-            framed(&[0x8100, 2 << 13 | 100, 0x0800], &ipv4(d))
-        }),
-        (ETHERNET, |d| {
-            framed(&[0x88a8, 7, 0x8100, 100, 0x0800], &ipv4(d))
-        }),
-        (ETHERNET | 0x2400_0000, |d| {
-            [ethernet(d), vec![0xee; 4]].concat()
-        }),
+        (ETHERNET, |d| framed(&[0x8100, 2 << 13 | 100, 0x0800], &ipv4(d))),
+        (ETHERNET, |d| framed(&[0x88a8, 7, 0x8100, 100, 0x0800], &ipv4(d))),
+        (ETHERNET | 0x2400_0000, |d| [ethernet(d), vec![0xee; 4]].concat()),
         // Linux's `any` device in both versions, BSD loopback, and raw IP.
         (113, |d| framed(&[0, 0x0800], &ipv4(d))),
         (113, |d| framed(&[0, 0x8100, 100, 0x0800], &ipv4(d))),
@@ -71,27 +62,18 @@ fn every_framing_gives_the_same_images(backend: Backend) {
     for (link, frame) in framings {
         replay(backend, &pcap(link, datagrams.iter().map(|d| frame(d)))).expect(0..3);
     }
-    let big_endian = pcap_bytes(
-        ETHERNET,
-        65535,
-        u32::to_be_bytes,
-        (0..).zip(over_ethernet(&datagrams)),
-    );
+    let big_endian =
+        pcap_bytes(ETHERNET, 65535, u32::to_be_bytes, (0..).zip(over_ethernet(&datagrams)));
     replay(backend, &file(&big_endian)).expect(0..3);
 }
 
 fn pcapng_may_mix_interfaces_and_sections(backend: Backend) {
     const USB: u32 = 189;
     let (first, second) = (datagrams(small(), 0..2), datagrams(small(), 2..4));
-    let mixed = first
-        .iter()
-        .flat_map(|d| [(0, 0, vec![1; 9]), (1, 0, ipv4(d))]);
+    let mixed = first.iter().flat_map(|d| [(0, 0, vec![1; 9]), (1, 0, ipv4(d))]);
     let sections = [
         pcapng_bytes(&[USB, 101], mixed),
-        pcapng_bytes(
-            &[ETHERNET],
-            over_ethernet(&second).map(|frame| (0, 0, frame)),
-        ),
+        pcapng_bytes(&[ETHERNET], over_ethernet(&second).map(|frame| (0, 0, frame))),
     ];
     let stats = replay(backend, &file(&sections.concat())).expect(0..4);
     assert_eq!(stats.packets.rejected(Reject::OtherTraffic), 8);
@@ -108,10 +90,7 @@ fn each_bad_packet_is_rejected_alone(backend: Backend) {
     let foreign = datagrams(Geometry::new(64, 32, 2048, None).unwrap(), 1..2);
     let bad = [
         (Reject::OtherTraffic, framed(&[0x0806], &[0; 28])),
-        (
-            Reject::OtherTraffic,
-            framed(&[0x0800], &ipv4_to(53, &good[5])),
-        ),
+        (Reject::OtherTraffic, framed(&[0x0800], &ipv4_to(53, &good[5]))),
         (Reject::OtherTraffic, vec![1, 2, 3]),
         (Reject::BadMagic, changed(0)),
         (Reject::BadVersion, changed(4)),
@@ -120,10 +99,7 @@ fn each_bad_packet_is_rejected_alone(backend: Backend) {
         (Reject::BadLength, ethernet(&[])),
         (Reject::Truncated, ethernet(&good[5])[..500].into()),
         (Reject::WrongGeometry, ethernet(&foreign[0])),
-        (
-            Reject::Duplicate,
-            ethernet(&[&good[4][..38], &[0; 1024]].concat()),
-        ),
+        (Reject::Duplicate, ethernet(&[&good[4][..38], &[0; 1024]].concat())),
     ];
     let frames = over_ethernet(&good[..5])
         .chain(bad.iter().map(|(_, frame)| frame.clone()))
@@ -136,10 +112,7 @@ fn each_bad_packet_is_rejected_alone(backend: Backend) {
 }
 
 fn joining_at_slot_100_loses_only_the_partial_image(backend: Backend) {
-    let file = pcap(
-        ETHERNET,
-        over_ethernet(&datagrams(Geometry::STANDARD, 0..32)[100..]),
-    );
+    let file = pcap(ETHERNET, over_ethernet(&datagrams(Geometry::STANDARD, 0..32)[100..]));
     let stats = replay_with(backend, &file, &config(Geometry::STANDARD)).expect(7..32);
     assert_eq!((stats.lost.total(), stats.wasted_packets), (1, 12));
 }
@@ -147,94 +120,55 @@ fn joining_at_slot_100_loses_only_the_partial_image(backend: Backend) {
 fn slot_0_may_come_last(backend: Backend) {
     let mut batch = datagrams(Geometry::STANDARD, 0..16);
     batch.rotate_left(1);
-    replay_with(
-        backend,
-        &pcap(ETHERNET, over_ethernet(&batch)),
-        &config(Geometry::STANDARD),
-    )
-    .expect(0..16);
+    replay_with(backend, &pcap(ETHERNET, over_ethernet(&batch)), &config(Geometry::STANDARD))
+        .expect(0..16);
 }
 
 fn a_damaged_stream_is_accounted_for(backend: Backend) {
     // With the second geometry, neighbouring fragments share 16-byte pieces of the slot.
     for geometry in [small(), Geometry::new(37, 11, 202, None).unwrap()] {
         let file = NamedTempFile::new().unwrap();
-        let faults = Faults {
-            loss: 0.01,
-            reorder: 0.3,
-            duplicate: 0.05,
-            seed: 3,
-        };
+        let faults = Faults { loss: 0.01, reorder: 0.3, duplicate: 0.05, seed: 3 };
         let capture = Destination::Pcap {
             path: file.path().into(),
             overwrite: true,
             route: Route::default(),
         };
-        let sent = send(
-            &Source {
-                faults,
-                first_batch: u32::MAX - 20,
-                ..source(geometry, 60)
-            },
-            &capture,
-        );
+        let sent =
+            send(&Source { faults, first_batch: u32::MAX - 20, ..source(geometry, 60) }, &capture);
 
-        let Output {
-            stats,
-            sequences,
-            error,
-        } = replay_with(backend, &file, &config(geometry));
+        let Output { stats, sequences, error } = replay_with(backend, &file, &config(geometry));
         assert!(error.is_none() && sequences.last() > Some(&(16 << 32)));
         assert_eq!(stats.packets.received(), sent.packets);
         assert_eq!(stats.packets.rejected(Reject::Duplicate), sent.duplicated);
         assert_eq!(stats.delivered + stats.lost.total(), sent.images);
         assert!((1..=sent.lost).contains(&stats.lost.total()), "{stats:?}");
         let fragments = geometry.fragments_per_image() as u64;
-        assert_eq!(
-            stats.wasted_packets + sent.lost,
-            stats.lost.total() * fragments
-        );
+        assert_eq!(stats.wasted_packets + sent.lost, stats.lost.total() * fragments);
     }
 }
 
 fn timeouts_follow_the_captures_clock(backend: Backend) {
     let frames: Vec<_> = over_ethernet(&datagrams(small(), 0..2)).collect();
-    let paused = |pause: u32| {
-        (0..)
-            .map(move |index| if index == 0 { 0 } else { pause })
-            .zip(frames.clone())
-    };
+    let paused =
+        |pause: u32| (0..).map(move |index| if index == 0 { 0 } else { pause }).zip(frames.clone());
     let classic = pcap_bytes(ETHERNET, 65535, u32::to_le_bytes, paused(2_000_000));
-    let modern = pcapng_bytes(
-        &[ETHERNET],
-        paused(2_000_000_000).map(|(time, frame)| (0, time, frame)),
-    );
+    let modern =
+        pcapng_bytes(&[ETHERNET], paused(2_000_000_000).map(|(time, frame)| (0, time, frame)));
     for file in [file(&classic), file(&modern)] {
-        let waiting = |millis| PipelineConfig {
-            timeout: Duration::from_millis(millis),
-            ..config(small())
-        };
+        let waiting =
+            |millis| PipelineConfig { timeout: Duration::from_millis(millis), ..config(small()) };
         replay_with(backend, &file, &waiting(2001)).expect(0..2);
         let stats = replay_with(backend, &file, &waiting(1999)).expect(1..2);
-        assert_eq!(
-            (stats.lost.timed_out, stats.packets.rejected(Reject::Late)),
-            (1, 3)
-        );
+        assert_eq!((stats.lost.timed_out, stats.packets.rejected(Reject::Late)), (1, 3));
     }
 }
 
 fn a_cut_off_capture_yields_its_complete_images(backend: Backend) {
     let datagrams = datagrams(small(), 0..3);
-    let classic = pcap_bytes(
-        ETHERNET,
-        65535,
-        u32::to_le_bytes,
-        (0..).zip(over_ethernet(&datagrams)),
-    );
-    let modern = pcapng_bytes(
-        &[ETHERNET],
-        over_ethernet(&datagrams).map(|frame| (0, 0, frame)),
-    );
+    let classic =
+        pcap_bytes(ETHERNET, 65535, u32::to_le_bytes, (0..).zip(over_ethernet(&datagrams)));
+    let modern = pcapng_bytes(&[ETHERNET], over_ethernet(&datagrams).map(|frame| (0, 0, frame)));
     for bytes in [classic, modern] {
         assert!(!replay(backend, &file(&bytes)).expect(0..3).cut_off);
         let stats = replay(backend, &file(&bytes[..bytes.len() - 100])).expect(0..2);
@@ -247,12 +181,8 @@ fn a_wrong_set_up_is_named(backend: Backend) {
     for images in [1, 40] {
         let stream = datagrams(small(), 0..images);
         for snap in [64, 96, 1000] {
-            let cut = pcap_bytes(
-                ETHERNET,
-                snap,
-                u32::to_le_bytes,
-                (0..).zip(over_ethernet(&stream)),
-            );
+            let cut =
+                pcap_bytes(ETHERNET, snap, u32::to_le_bytes, (0..).zip(over_ethernet(&stream)));
             replay(backend, &file(&cut)).expect_error("snap length");
         }
 
@@ -274,10 +204,8 @@ fn a_wrong_set_up_is_named(backend: Backend) {
 
         // The last differs from ours only in the length of its last fragment.
         for (width, fragment_bytes) in [(128, 1024), (128, 2048), (63, 1024)] {
-            let other = datagrams(
-                Geometry::new(width, 32, fragment_bytes, None).unwrap(),
-                0..images,
-            );
+            let other =
+                datagrams(Geometry::new(width, 32, fragment_bytes, None).unwrap(), 0..images);
             replay(backend, &pcap(ETHERNET, over_ethernet(&other)))
                 .expect_error("disagrees with the geometry");
         }
@@ -288,10 +216,7 @@ fn files_that_are_no_sound_capture_are_named(backend: Backend) {
     for (bytes, text) in [
         (&b""[..], "it is empty"),
         (b"\x1f\x8b\x08\0 and so on", "gunzip"),
-        (
-            b"\x93NUMPY is no capture, however long it is",
-            "not a pcap or pcapng capture",
-        ),
+        (b"\x93NUMPY is no capture, however long it is", "not a pcap or pcapng capture"),
         (b"\n\r\r\n", "not a pcap or pcapng capture"),
     ] {
         assert_says(Pcap::open(&small(), file(bytes).path(), DEFAULT_PORT), text);
@@ -305,10 +230,5 @@ fn files_that_are_no_sound_capture_are_named(backend: Backend) {
         (0..).zip(over_ethernet(&datagrams(small(), 0..2))),
     );
     damaged.resize(damaged.len() + (3 << 20), 0x7f);
-    assert_eq!(
-        replay(backend, &file(&damaged))
-            .expect_error("it is damaged")
-            .delivered,
-        2
-    );
+    assert_eq!(replay(backend, &file(&damaged)).expect_error("it is damaged").delivered, 2);
 }

@@ -14,11 +14,7 @@ pub const ETHERNET: u32 = 1;
 /// The datagrams of one image.
 pub fn datagrams_of(geometry: Geometry, sequence: u64, image: &[u8]) -> Vec<Vec<u8>> {
     let datagram = |i| {
-        [
-            &Header::new(&geometry, 7, sequence, i).to_bytes(),
-            &image[geometry.fragment(i)],
-        ]
-        .concat()
+        [&Header::new(&geometry, 7, sequence, i).to_bytes(), &image[geometry.fragment(i)]].concat()
     };
     (0..geometry.fragments_per_image()).map(datagram).collect()
 }
@@ -58,11 +54,7 @@ pub fn ipv6(datagram: &[u8]) -> Vec<u8> {
 /// An Ethernet frame with these words after its addresses: any tags, then the EtherType.
 pub fn framed(words: &[u16], packet: &[u8]) -> Vec<u8> {
     let words = words.iter().flat_map(|word| word.to_be_bytes());
-    [2; 12]
-        .into_iter()
-        .chain(words)
-        .chain(packet.iter().copied())
-        .collect()
+    [2; 12].into_iter().chain(words).chain(packet.iter().copied()).collect()
 }
 
 pub fn ethernet(datagram: &[u8]) -> Vec<u8> {
@@ -82,25 +74,14 @@ pub fn pcap_bytes(
     word: fn(u32) -> [u8; 4],
     frames: impl IntoIterator<Item = (u32, Vec<u8>)>,
 ) -> Vec<u8> {
-    let version = if word(1)[0] == 1 {
-        0x0004_0002
-    } else {
-        0x0002_0004
-    };
-    let mut bytes = [0xa1b2_c3d4, version, 0, 0, snap as u32, link]
-        .map(word)
-        .concat();
+    let version = if word(1)[0] == 1 { 0x0004_0002 } else { 0x0002_0004 };
+    let mut bytes = [0xa1b2_c3d4, version, 0, 0, snap as u32, link].map(word).concat();
     for (time, frame) in frames {
         let kept = frame.len().min(snap);
         bytes.extend(
-            [
-                time / 1_000_000,
-                time % 1_000_000,
-                kept as u32,
-                frame.len() as u32,
-            ]
-            .map(word)
-            .concat(),
+            [time / 1_000_000, time % 1_000_000, kept as u32, frame.len() as u32]
+                .map(word)
+                .concat(),
         );
         bytes.extend(&frame[..kept]);
     }
@@ -109,12 +90,7 @@ pub fn pcap_bytes(
 
 /// A little-endian classic capture of whole frames, a microsecond apart.
 pub fn pcap(link: u32, frames: impl IntoIterator<Item = Vec<u8>>) -> NamedTempFile {
-    file(&pcap_bytes(
-        link,
-        1 << 18,
-        u32::to_le_bytes,
-        (0..).zip(frames),
-    ))
+    file(&pcap_bytes(link, 1 << 18, u32::to_le_bytes, (0..).zip(frames)))
 }
 
 /// A pcapng section with these link types, and frames with their interface and time in nanoseconds.

@@ -54,11 +54,7 @@ fn small() -> Geometry {
 }
 
 fn config(geometry: Geometry) -> PipelineConfig {
-    PipelineConfig {
-        geometry,
-        window: Some(256),
-        ..PipelineConfig::default()
-    }
+    PipelineConfig { geometry, window: Some(256), ..PipelineConfig::default() }
 }
 
 /// A bus with several blocks on either backend, so that images finish out of order.
@@ -77,10 +73,7 @@ fn assembling(
 }
 
 fn source(geometry: Geometry, batches: u64) -> Source {
-    Source {
-        batches: Some(batches),
-        ..Source::new(geometry)
-    }
+    Source { batches: Some(batches), ..Source::new(geometry) }
 }
 
 fn send(source: &Source, destination: &Destination) -> Sent {
@@ -123,23 +116,14 @@ impl Output {
             stats.delivered * geometry.fragments_per_image() as u64 + stats.wasted_packets
         );
         assert_eq!(pipeline.pool().free(), pipeline.pool().count());
-        Self {
-            sequences,
-            stats,
-            error,
-        }
+        Self { sequences, stats, error }
     }
 
     /// Asserts that exactly these images came, and no error.
     #[track_caller]
     fn expect(self, sequences: impl IntoIterator<Item = u64>) -> Stats {
         assert!(self.error.is_none(), "{:?}", self.error);
-        assert_eq!(
-            self.sequences,
-            Vec::from_iter(sequences),
-            "{:?}",
-            self.stats
-        );
+        assert_eq!(self.sequences, Vec::from_iter(sequences), "{:?}", self.stats);
         self.stats
     }
 

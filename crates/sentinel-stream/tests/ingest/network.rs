@@ -44,15 +44,9 @@ fn finish(mut pipeline: Pipeline<PixelOps>, geometry: Geometry) -> Output {
 }
 
 fn udp_at(address: &str, interface: Option<&str>) -> (Udp, Destination) {
-    let (address, interface) = (
-        address.parse::<SocketAddr>().unwrap(),
-        interface.map(String::from),
-    );
-    let options = UdpOptions {
-        address,
-        interface: interface.clone(),
-        buffer_bytes: 1 << 20,
-    };
+    let (address, interface) =
+        (address.parse::<SocketAddr>().unwrap(), interface.map(String::from));
+    let options = UdpOptions { address, interface: interface.clone(), buffer_bytes: 1 << 20 };
     let input = Udp::open(&small(), &options).unwrap();
     let to = SocketAddr::new(address.ip(), input.address().unwrap().port());
     (input, Destination::Udp { to, interface })
@@ -67,10 +61,7 @@ fn udp_follows_a_source_that_restarts(backend: Backend) {
     let (pipeline, destination) = over_udp(backend, &config(small()));
     for epoch in [7, 8] {
         send(
-            &Source {
-                epoch: NonZeroU64::new(epoch).unwrap(),
-                ..source(small(), 1)
-            },
+            &Source { epoch: NonZeroU64::new(epoch).unwrap(), ..source(small(), 1) },
             &destination,
         );
     }
@@ -87,36 +78,19 @@ fn udp_counts_what_the_kernel_drops(backend: Backend) {
 
 fn udp_names_a_larger_geometry(backend: Backend) {
     let (pipeline, destination) = over_udp(backend, &config(small()));
-    send(
-        &source(Geometry::new(64, 64, 2048, None).unwrap(), 1),
-        &destination,
-    );
+    send(&source(Geometry::new(64, 64, 2048, None).unwrap(), 1), &destination);
     finish(pipeline, small()).expect_error("2048 bytes in slot");
 }
 
 fn live_input_drops_whole_images_while_the_slots_are_held(backend: Backend) {
-    let (mut pipeline, destination) = over_udp(
-        backend,
-        &PipelineConfig {
-            window: Some(2),
-            slots: Some(4),
-            ..config(small())
-        },
-    );
+    let (mut pipeline, destination) =
+        over_udp(backend, &PipelineConfig { window: Some(2), slots: Some(4), ..config(small()) });
     send(&source(small(), 1), &destination);
     pipeline.stop().unwrap();
-    let held: Vec<_> = pipeline
-        .by_ref()
-        .map(Result::unwrap)
-        .inspect(assert_is_pattern)
-        .collect();
+    let held: Vec<_> = pipeline.by_ref().map(Result::unwrap).inspect(assert_is_pattern).collect();
     let stats = pipeline.stats();
     assert_eq!(
-        (
-            held.len(),
-            stats.lost.no_slot,
-            stats.packets.rejected(Reject::NoSlot)
-        ),
+        (held.len(), stats.lost.no_slot, stats.packets.rejected(Reject::NoSlot)),
         (4, 12, 48)
     );
 }
@@ -125,11 +99,7 @@ fn a_live_image_times_out(backend: Backend) {
     let (mut pipeline, destination) = over_udp(backend, &config(small()));
     let sent = send(
         &Source {
-            faults: Faults {
-                loss: 0.05,
-                seed: 2,
-                ..Faults::default()
-            },
+            faults: Faults { loss: 0.05, seed: 2, ..Faults::default() },
             ..source(small(), 1)
         },
         &destination,
@@ -149,15 +119,8 @@ fn a_live_image_times_out(backend: Backend) {
 }
 
 fn raw(interface: &str, vlan: Option<(u16, u8)>) -> Destination {
-    let route = Route {
-        to_mac: MacAddress([2, 0, 0, 0, 0, 1]),
-        vlan,
-        ..Route::default()
-    };
-    Destination::Ethernet {
-        interface: interface.into(),
-        route,
-    }
+    let route = Route { to_mac: MacAddress([2, 0, 0, 0, 0, 1]), vlan, ..Route::default() };
+    Destination::Ethernet { interface: interface.into(), route }
 }
 
 fn ring(geometry: Geometry, interface: &str, queues: usize, mebibytes: usize) -> Ethernet {
@@ -179,16 +142,8 @@ fn frames_cross_veth_tagged_or_not(backend: Backend) {
         for (batch, vlan) in (0..5).zip([None, Some((100, 2))].into_iter().cycle()) {
             source.first_batch = batch;
             send(&source, &raw(SENDER, vlan));
-            let images = pipeline
-                .by_ref()
-                .take(16)
-                .map(Result::unwrap)
-                .inspect(assert_is_pattern);
-            assert!(
-                images
-                    .map(|image| image.sequence)
-                    .eq((16 * u64::from(batch)..).take(16))
-            );
+            let images = pipeline.by_ref().take(16).map(Result::unwrap).inspect(assert_is_pattern);
+            assert!(images.map(|image| image.sequence).eq((16 * u64::from(batch)..).take(16)));
             assert!(pipeline.poll(Duration::ZERO).unwrap().is_pending());
         }
         assert_eq!(pipeline.stats().kernel_drops, 0);
@@ -200,31 +155,15 @@ fn several_queues_share_one_flow(backend: Backend) {
     let test = || {
         // The 5120 packets fit only if all four rings share them. They are also far
         // more than the window, which a queue that is read ahead of the others would overrun.
-        let config = PipelineConfig {
-            window: Some(32),
-            ..config(small())
-        };
+        let config = PipelineConfig { window: Some(32), ..config(small()) };
         let pipeline = assembling(backend, ring(small(), RECEIVER, 4, 8), &config);
         send(&source(small(), 80), &raw(SENDER, Some((100, 2))));
         assert_eq!(finish(pipeline, small()).expect(0..1280).kernel_drops, 0);
 
-        let config = PipelineConfig {
-            window: Some(1280),
-            ..config
-        };
+        let config = PipelineConfig { window: Some(1280), ..config };
         let pipeline = assembling(backend, ring(small(), RECEIVER, 4, 8), &config);
-        let faults = Faults {
-            reorder: 0.5,
-            ..Faults::default()
-        };
-        send(
-            &Source {
-                threads: 3,
-                faults,
-                ..source(small(), 80)
-            },
-            &raw(SENDER, None),
-        );
+        let faults = Faults { reorder: 0.5, ..Faults::default() };
+        send(&Source { threads: 3, faults, ..source(small(), 80) }, &raw(SENDER, None));
         finish(pipeline, small()).expect(0..1280);
     };
     with_veth(1500, test).unwrap();
@@ -248,10 +187,7 @@ fn frames_that_this_host_sends_are_not_seen_twice(backend: Backend) {
         let pipeline = assembling(backend, ring(small(), "lo", 1, 1), &config(small()));
         let (_listener, destination) = udp_at("[::1]:4096", None);
         let sent = send(&source(small(), 1), &destination);
-        assert_eq!(
-            finish(pipeline, small()).expect(0..16).packets.received(),
-            sent.packets
-        );
+        assert_eq!(finish(pipeline, small()).expect(0..16).packets.received(), sent.packets);
     };
     with_veth(1500, test).unwrap();
 }
@@ -277,10 +213,7 @@ fn a_small_mtu_is_named_at_either_end(backend: Backend) {
         );
         for destination in [
             raw(SENDER, None),
-            Destination::Udp {
-                to: Route::default().to.into(),
-                interface: None,
-            },
+            Destination::Udp { to: Route::default().to.into(), interface: None },
         ] {
             assert_says(
                 source(Geometry::STANDARD, 1).run(&destination, &AtomicBool::new(false)),
@@ -307,10 +240,7 @@ fn raw_ethernet_says_which_privilege_it_needs(_: Backend) {
         let mut sets = capabilities(None).unwrap();
         sets.effective.remove(CapabilitySet::NET_RAW);
         set_capabilities(None, sets).unwrap();
-        assert_says(
-            Ethernet::open(&small(), RECEIVER, &EthernetOptions::default()),
-            "CAP_NET_RAW",
-        );
+        assert_says(Ethernet::open(&small(), RECEIVER, &EthernetOptions::default()), "CAP_NET_RAW");
         assert_says(
             source(small(), 1).run(&raw(SENDER, None), &AtomicBool::new(false)),
             "CAP_NET_RAW",

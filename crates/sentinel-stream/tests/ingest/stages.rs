@@ -50,37 +50,23 @@ fn the_transform_is_exact_for_every_pixel_value(backend: Backend) {
     for fragment_bytes in [8192, 8190] {
         let geometry = Geometry::new(256, 256, fragment_bytes, None).unwrap();
         let datagrams = frames::datagrams_of(geometry, 0, bytemuck::cast_slice(&every_value));
-        let file = frames::pcap(
-            ETHERNET,
-            datagrams.iter().map(|datagram| frames::ethernet(datagram)),
-        );
+        let file =
+            frames::pcap(ETHERNET, datagrams.iter().map(|datagram| frames::ethernet(datagram)));
         for &(scale, offset) in &cases {
             let stage = Stage::process(Transform::new(scale, offset).unwrap());
-            let config = PipelineConfig {
-                window: Some(1),
-                ..config(geometry)
-            };
-            let mut pipeline = Pipeline::new(
-                &bus,
-                Box::new(frames::open(&file, geometry)),
-                stage,
-                &config,
-            )
-            .unwrap();
+            let config = PipelineConfig { window: Some(1), ..config(geometry) };
+            let mut pipeline =
+                Pipeline::new(&bus, Box::new(frames::open(&file, geometry)), stage, &config)
+                    .unwrap();
             let image = pipeline.next().unwrap().unwrap();
             for (&found, &input) in image.slot.pixels().unwrap().iter().zip(&every_value) {
-                let expected = scale
-                    .mul_add(input.into(), offset)
-                    .clamp(0.0, 65535.0)
-                    .round_ties_even();
+                let expected =
+                    scale.mul_add(input.into(), offset).clamp(0.0, 65535.0).round_ties_even();
                 assert_eq!(found, expected as u16, "{scale} x {input} + {offset}");
             }
         }
     }
-    assert_eq!(
-        Transform::new(f32::NAN, 0.0).or(Transform::new(1.0, f32::INFINITY)),
-        None
-    );
+    assert_eq!(Transform::new(f32::NAN, 0.0).or(Transform::new(1.0, f32::INFINITY)), None);
 }
 
 fn any_geometry_is_placed_right_in_either_memory(backend: Backend) {
@@ -96,16 +82,9 @@ fn any_geometry_is_placed_right_in_either_memory(backend: Backend) {
     ] {
         let geometry = Geometry::new(width, height, fragment_bytes, None).unwrap();
         for memory in [Memory::Pinned, Memory::Device] {
-            let config = PipelineConfig {
-                memory,
-                window: Some(2),
-                ..config(geometry)
-            };
-            Output::of(
-                assembling(backend, generated(geometry, images), &config),
-                geometry,
-            )
-            .expect(0..images);
+            let config = PipelineConfig { memory, window: Some(2), ..config(geometry) };
+            Output::of(assembling(backend, generated(geometry, images), &config), geometry)
+                .expect(0..images);
         }
     }
 }
@@ -115,17 +94,11 @@ fn the_validator_finds_any_one_wrong_pixel(backend: Backend) {
     let (bus, transform) = (bus(backend), Transform::new(0.75, 3.5).unwrap());
     let pool = SlotPool::new(&bus, Memory::Device, 12, 2 * PIXELS).unwrap();
     let image = |sequence: u64, wrong: &[usize]| {
-        let mut pixels: Vec<_> = (0..PIXELS)
-            .map(|i| transform.apply(pattern::pixel(sequence, i)))
-            .collect();
+        let mut pixels: Vec<_> =
+            (0..PIXELS).map(|i| transform.apply(pattern::pixel(sequence, i))).collect();
         wrong.iter().for_each(|&index| pixels[index] ^= 1);
         let mut slot = pool.take(sequence).unwrap();
-        slot.slice_mut(..)
-            .cast::<u16>()
-            .unwrap()
-            .slice(..PIXELS)
-            .copy_from(&pixels)
-            .unwrap();
+        slot.slice_mut(..).cast::<u16>().unwrap().slice(..PIXELS).copy_from(&pixels).unwrap();
         (sequence, slot)
     };
     let mut images = Vec::from([0, 1, 2, 1 << 40].map(|sequence| image(sequence, &[])));
@@ -134,53 +107,25 @@ fn the_validator_finds_any_one_wrong_pixel(backend: Backend) {
     images.push((9 + pattern::PERIOD, image(9, &[]).1));
 
     let mut validator = Validator::new(&bus, transform).unwrap();
-    let images: Vec<_> = images
-        .iter()
-        .map(|(sequence, slot)| (*sequence, slot))
-        .collect();
+    let images: Vec<_> = images.iter().map(|(sequence, slot)| (*sequence, slot)).collect();
     validator.check(&images[..4]).unwrap();
-    assert_eq!(
-        validator.finish().unwrap(),
-        Validation {
-            checked: 4,
-            corrupt: 0
-        }
-    );
+    assert_eq!(validator.finish().unwrap(), Validation { checked: 4, corrupt: 0 });
     (0..5).for_each(|_| validator.check(&images).unwrap());
-    assert_eq!(
-        validator.finish().unwrap(),
-        Validation {
-            checked: 4 + 5 * 12,
-            corrupt: 5 * 8
-        }
-    );
+    assert_eq!(validator.finish().unwrap(), Validation { checked: 4 + 5 * 12, corrupt: 5 * 8 });
 }
 
 fn few_slots() -> PipelineConfig {
-    PipelineConfig {
-        window: Some(2),
-        slots: Some(4),
-        ..config(small())
-    }
+    PipelineConfig { window: Some(2), slots: Some(4), ..config(small()) }
 }
 
 fn a_replay_waits_for_slots_and_works_around_a_held_one(backend: Backend) {
     let mut pipeline = assembling(backend, generated(small(), 100), &few_slots());
     let mut held: Vec<_> = pipeline.by_ref().take(4).map(Result::unwrap).collect();
-    assert_eq!(
-        Vec::from_iter(held.iter().map(|image| image.slot.index())),
-        [0, 1, 2, 3]
-    );
-    assert!(matches!(
-        pipeline.poll(Duration::from_millis(20)),
-        Ok(Poll::Pending)
-    ));
+    assert_eq!(Vec::from_iter(held.iter().map(|image| image.slot.index())), [0, 1, 2, 3]);
+    assert!(matches!(pipeline.poll(Duration::from_millis(20)), Ok(Poll::Pending)));
 
     held.truncate(1);
-    let rest = pipeline
-        .map(Result::unwrap)
-        .inspect(assert_is_pattern)
-        .map(|image| image.sequence);
+    let rest = pipeline.map(Result::unwrap).inspect(assert_is_pattern).map(|image| image.sequence);
     assert_eq!(Vec::from_iter(rest), Vec::from_iter(4..100));
     assert_is_pattern(&held[0]);
 }
@@ -191,49 +136,24 @@ fn holding_every_slot_is_an_error_and_not_a_hang(backend: Backend) {
         ..bus_config(backend)
     })
     .unwrap();
-    let pipeline = Pipeline::new(
-        &bus,
-        Box::new(generated(small(), 100)),
-        Stage::assemble(),
-        &few_slots(),
-    );
-    assert_says(
-        pipeline.unwrap().collect::<Result<Vec<_>, _>>(),
-        "every spare slot is held",
-    );
+    let pipeline =
+        Pipeline::new(&bus, Box::new(generated(small(), 100)), Stage::assemble(), &few_slots());
+    assert_says(pipeline.unwrap().collect::<Result<Vec<_>, _>>(), "every spare slot is held");
 }
 
 fn an_image_whose_handler_failed_is_not_delivered(backend: Backend) {
     let mut commands = 0;
-    let stage = Stage::new(
-        move |queue,
-              Fragments {
-                  packets,
-                  mut span,
-                  image,
-              }| {
-            commands += 1;
-            if commands == 4 {
-                // The handler divides by this.
-                span = Span {
-                    fragment_pixels: 0,
-                    ..span
-                };
-            }
-            queue.submit(Assemble {
-                packets,
-                span,
-                image,
-            })
-        },
-    );
-    let mut pipeline = Pipeline::new(
-        &bus(backend),
-        Box::new(generated(small(), 8)),
-        stage,
-        &config(small()),
-    )
-    .unwrap();
+    let stage = Stage::new(move |queue, Fragments { packets, mut span, image }| {
+        commands += 1;
+        if commands == 4 {
+            // The handler divides by this.
+            span = Span { fragment_pixels: 0, ..span };
+        }
+        queue.submit(Assemble { packets, span, image })
+    });
+    let mut pipeline =
+        Pipeline::new(&bus(backend), Box::new(generated(small(), 8)), stage, &config(small()))
+            .unwrap();
     for sequence in 0..3 {
         assert_eq!(pipeline.next().unwrap().unwrap().sequence, sequence);
     }
@@ -264,18 +184,9 @@ fn sizes_past_the_limits_are_refused(backend: Backend) {
         (Some(usize::MAX), None, "slots"),
         (None, Some(1 << 21), "past the limit"),
     ] {
-        let config = PipelineConfig {
-            window,
-            slots,
-            ..config(small())
-        };
+        let config = PipelineConfig { window, slots, ..config(small()) };
         assert_says(
-            Pipeline::new(
-                &bus,
-                Box::new(generated(small(), 1)),
-                Stage::assemble(),
-                &config,
-            ),
+            Pipeline::new(&bus, Box::new(generated(small(), 1)), Stage::assemble(), &config),
             text,
         );
     }

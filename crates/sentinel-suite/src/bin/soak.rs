@@ -43,17 +43,9 @@ enum Mode {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let backend = if arguments.cpu {
-        Backend::Cpu
-    } else {
-        Backend::Cuda
-    };
+    let backend = if arguments.cpu { Backend::Cpu } else { Backend::Cuda };
     println!("On {}", backend.describe(0)?.name);
-    let config = Config {
-        backend,
-        timeout: patience(),
-        ..Config::default()
-    };
+    let config = Config { backend, timeout: patience(), ..Config::default() };
     let (commands, start) = (arguments.commands as u64, Instant::now());
     match arguments.mode {
         Mode::Model => beside_a_neighbour(backend, || model(config, arguments.seed, commands)),
@@ -78,10 +70,7 @@ fn rings(config: Config, commands: u64) -> Result<()> {
         counters.waves(&mut bus, half)?;
         counters.check()?;
         let (stats, time) = (bus.stats(), start.elapsed());
-        ensure!(
-            (stats.processed, stats.errors) == (2 * half, 0),
-            "{stats:?}"
-        );
+        ensure!((stats.processed, stats.errors) == (2 * half, 0), "{stats:?}");
         println!(
             "capacity {capacity:>7}: {:>10} commands, {:>5} launches, {time:.1?}",
             stats.processed, stats.launches
@@ -92,14 +81,7 @@ fn rings(config: Config, commands: u64) -> Result<()> {
 
 fn model(config: Config, seed: u64, commands: u64) -> Result<()> {
     let backend = config.backend;
-    let mut model = Model::new(
-        Config {
-            blocks: 3,
-            ..config
-        },
-        seed,
-        LONGEST_FLOOD,
-    )?;
+    let mut model = Model::new(Config { blocks: 3, ..config }, seed, LONGEST_FLOOD)?;
     let (start, mut actions, mut readings) = (Instant::now(), 0, Vec::new());
     println!("seconds     commands   actions  host MiB  device MiB");
     for report in 1..=REPORTS {
@@ -113,10 +95,7 @@ fn model(config: Config, seed: u64, commands: u64) -> Result<()> {
         readings.push([host, device]);
     }
     let (early, last) = (readings[1], readings[readings.len() - 1]);
-    ensure!(
-        (0..2).all(|i| last[i] <= early[i] + SLACK_MIB),
-        "memory grew"
-    );
+    ensure!((0..2).all(|i| last[i] <= early[i] + SLACK_MIB), "memory grew");
     model.finish()
 }
 

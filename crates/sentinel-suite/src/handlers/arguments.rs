@@ -35,11 +35,7 @@ impl<'a> Checked<'a> {
     /// The command that moves its counter on from `number`.
     #[inline(always)]
     pub fn new(cells: InOut<'a, u64>, number: u64) -> Self {
-        Self {
-            cells,
-            number,
-            padding: Self::padding(number),
-        }
+        Self { cells, number, padding: Self::padding(number) }
     }
 }
 
@@ -94,14 +90,7 @@ impl Handler for Gather<'_> {
 
 /// Replies with fields that are not whole words or straddle packets, each widened or summed.
 #[derive(Command)]
-pub struct Assorted(
-    pub u8,
-    pub f64,
-    pub [u8; 5],
-    pub i16,
-    pub [u32; 30],
-    pub u64,
-);
+pub struct Assorted(pub u8, pub f64, pub [u8; 5], pub i16, pub [u32; 30], pub u64);
 
 impl Handler<[u64; 6]> for Assorted {
     type Scope = On<Warp>;

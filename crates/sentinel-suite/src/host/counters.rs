@@ -44,10 +44,7 @@ impl Counters {
     pub fn waves(&mut self, queue: &mut Queue<Tests>, mut commands: u64) -> Result<()> {
         while commands > 0 {
             let mut wave = queue.wave();
-            let counters = self
-                .cells
-                .chunks_mut(Checked::CELLS)
-                .zip(&mut self.expected);
+            let counters = self.cells.chunks_mut(Checked::CELLS).zip(&mut self.expected);
             for (cells, expected) in counters.take(commands as usize) {
                 wave.submit(command(cells, expected))?;
                 commands -= 1;

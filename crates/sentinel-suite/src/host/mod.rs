@@ -19,9 +19,8 @@ pub use scope::Scope;
 /// How long a wait may take before it counts as a hang: `SENTINEL_PATIENCE` seconds, or 30.
 pub fn patience() -> Duration {
     static SECONDS: LazyLock<u64> = LazyLock::new(|| {
-        std::env::var("SENTINEL_PATIENCE").map_or(30, |text| {
-            text.parse().expect("SENTINEL_PATIENCE is in whole seconds")
-        })
+        std::env::var("SENTINEL_PATIENCE")
+            .map_or(30, |text| text.parse().expect("SENTINEL_PATIENCE is in whole seconds"))
     });
     Duration::from_secs(*SECONDS)
 }

@@ -108,11 +108,7 @@ fn bad_ranges_casts_and_lengths_are_refused(rig: &Rig) -> Result {
     }
     assert_eq!(buffer.slice(4..).cast::<u32>()?.len(), 2);
     assert_error!(buffer.slice(..).cast::<u64>(), Error::Invalid(_), "u64");
-    assert_error!(
-        buffer.slice(1..5).cast::<u32>(),
-        Error::Invalid(_),
-        "aligned"
-    );
+    assert_error!(buffer.slice(1..5).cast::<u32>(), Error::Invalid(_), "aligned");
     assert_error!(buffer.copy_from(&[0; 13]), Error::Invalid(_), "13");
     assert_error!(buffer.copy_to(&mut [0; 11]), Error::Invalid(_), "11");
     let buffer = buffer.into_pinned().expect_err("it is in device memory");
@@ -125,11 +121,7 @@ fn too_much_memory_is_an_error_and_the_bus_goes_on(rig: &Rig) -> Result {
     // More than any machine's address space.
     let vast = bus.zeroed::<[u8; 1 << 16]>(Memory::Device, MAX_LEN);
     assert_error!(vast, Error::OutOfMemory { .. }, "out of device memory");
-    assert_error!(
-        bus.pinned_zeroed::<u8>(MAX_LEN + 1),
-        Error::Invalid(_),
-        "too long"
-    );
+    assert_error!(bus.pinned_zeroed::<u8>(MAX_LEN + 1), Error::Invalid(_), "too long");
     let mut buffer = bus.upload(&[0])?;
     bus.submit(Step::<Thread>::new(buffer.write(), 1))?;
     assert_eq!(buffer.to_vec()?, [1]);
@@ -143,10 +135,7 @@ fn owned_chunks_do_not_wait_for_each_other(rig: &Rig) -> Result {
     let [mut busy, middle, mut last] = whole.into_chunks(4)?.try_into().expect("three chunks");
     latch.hold(&mut bus)?;
     bus.submit(Step::<Thread>::new(busy.write(), 1))?;
-    assert_eq!(
-        (middle.address(), last.as_mut_slice()?),
-        (address + 16, &mut [8, 9][..])
-    );
+    assert_eq!((middle.address(), last.as_mut_slice()?), (address + 16, &mut [8, 9][..]));
     drop((busy, middle, last));
     assert_ne!(bus.pinned(&ramp(10))?.address(), address);
     Ok(())

@@ -262,10 +262,7 @@ fn statistics_count_commands_and_not_packets(rig: &Rig) -> Result {
     bus.submit(Spell::<Block>::new(buffer.write(), List::new(&[1])))?;
     let plot = Mistake::Fail.by(0..1, false);
     other.submit(Misbehave::<Thread>::new(buffer.write(), plot))?;
-    assert_eq!(
-        (counts(), bus.pending(), other.pending()),
-        ((0, 3, 0), 2, 1)
-    );
+    assert_eq!((counts(), bus.pending(), other.pending()), ((0, 3, 0), 2, 1));
     eventually(|| latch.is_reached());
     assert!(monitor.is_running());
     latch.open();

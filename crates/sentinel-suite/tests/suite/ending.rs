@@ -66,19 +66,12 @@ fn a_handler_that_never_ends_makes_everything_time_out(rig: &Rig) -> Result {
         let ticket = bus.submit(Step::<Block>::new(behind.write(), 1))?;
         let mut completion = bus.completion(ticket)?;
         let alarm = Alarm::set(&mut completion);
-        assert_error!(
-            bus.wait(ticket, 10 * BRIEFLY),
-            Error::Timeout(_),
-            "never ends"
-        );
+        assert_error!(bus.wait(ticket, 10 * BRIEFLY), Error::Timeout(_), "never ends");
         assert_error!(fence.wait(bus.signal(&fence)?, BRIEFLY), Error::Timeout(_));
         assert_error!(bus.acknowledge(BRIEFLY), Error::Timeout(_));
         drop(behind);
         bus.trim();
-        assert_ne!(
-            bus.zeroed::<u32>(Memory::Device, 100_000)?.address(),
-            address
-        );
+        assert_ne!(bus.zeroed::<u32>(Memory::Device, 100_000)?.address(), address);
         assert_error!(bus.shutdown(BRIEFLY), Error::Timeout(_));
         assert_error!(completion.wait(patience()), Error::Closed);
         assert!(alarm.has_rung());

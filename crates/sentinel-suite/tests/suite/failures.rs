@@ -78,10 +78,7 @@ fn a_failure_sticks_until_it_is_acknowledged(rig: &Rig) -> Result {
     let failed = fail(&mut bus)?;
     let after = bus.submit(Blend::<Block>::new(later.write(), earlier.read()))?;
     for _ in 0..2 {
-        assert_eq!(
-            failure(bus.wait(after, patience())).command,
-            failed.number()
-        );
+        assert_eq!(failure(bus.wait(after, patience())).command, failed.number());
         assert_error!(bus.is_done(failed), Error::Failed(_), "acknowledged");
         assert_error!(bus.completion(after)?.wait(patience()), Error::Failed(_));
         assert_error!(bus.call(Echo(1u8))?.wait(patience()), Error::Failed(_));
@@ -127,11 +124,7 @@ fn results_from_a_failure_on_stay_spoiled(rig: &Rig) -> Result {
     bus.acknowledge(patience())?;
     assert_eq!(before.wait(patience())?, 1);
     assert!(matches!(good.outcome(), Some(Ok(()))));
-    assert_error!(
-        after.wait(patience()),
-        Error::Spoiled,
-        "send the command again"
-    );
+    assert_error!(after.wait(patience()), Error::Spoiled, "send the command again");
     assert!(matches!(bad.outcome(), Some(Err(Error::Spoiled))));
     bus.submit(Step::<Thread>::new(bad.write(), 1))?;
     bad.wait()?;

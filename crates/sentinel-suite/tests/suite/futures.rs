@@ -52,10 +52,7 @@ pub fn await_replies(bus: &mut Bus<Tests>) -> Result {
     let buffer = bus.pinned(&[1; 20_000])?;
     block_on(async {
         for _ in 0..10 {
-            assert_eq!(
-                bus.call(Digest::<Thread>::new(buffer.read()))?.await?,
-                20_000
-            );
+            assert_eq!(bus.call(Digest::<Thread>::new(buffer.read()))?.await?, 20_000);
         }
         Ok(())
     })

@@ -49,8 +49,5 @@ fn main() -> std::process::ExitCode {
     let gpu_only = [neighbours::CASES, streams::CASES].concat();
     #[cfg(not(feature = "cuda"))]
     let gpu_only = Vec::new();
-    rig::run([
-        (Backend::Cpu, both.clone()),
-        (Backend::Cuda, [both, gpu_only].concat()),
-    ])
+    rig::run([(Backend::Cpu, both.clone()), (Backend::Cuda, [both, gpu_only].concat())])
 }

@@ -38,9 +38,7 @@ impl Kernels {
         let neighbour = Neighbour::new()?;
         let module = Module::from_ptx(Tests::PTX, &[])?;
         // A first use may wait for the device, which a latch could be holding.
-        module
-            .get_function("step")
-            .and(module.get_function("hold"))?;
+        module.get_function("step").and(module.get_function("hold"))?;
         Ok(Self { module, neighbour })
     }
 
@@ -228,10 +226,7 @@ fn after_a_gpu_fault_every_wait_fails(rig: &Rig) -> Result {
         let (fence, monitor) = (bus.fence(0)?, bus.monitor());
         latch.hold(&mut bus)?;
         // SAFETY: none, on purpose: the GPU faults, in a process that is there for it.
-        let ticket = bus.submit(Step::<Thread>::new(
-            unsafe { foreign::write(NOWHERE, 1) },
-            0,
-        ))?;
+        let ticket = bus.submit(Step::<Thread>::new(unsafe { foreign::write(NOWHERE, 1) }, 0))?;
         bus.submit(Step::<Thread>::new(buffer.write(), 1))?;
         let (mut reply, value) = (bus.call(Echo(1u8))?, bus.signal(&fence)?);
         let alarm = Alarm::set(&mut reply);

@@ -40,11 +40,7 @@ fn stock_handlers_work_at_every_length(rig: &Rig) -> Result {
             let (mut y_part, mut z_part) = (y.slice_mut(..len), z.slice_mut(..len));
             let to = y_part.reborrow().write();
             bus.submit(Fill { to, value: 0.5f32 })?;
-            bus.submit(Saxpy {
-                a: 2.0,
-                x: x.read(),
-                y: y_part.reborrow().write(),
-            })?;
+            bus.submit(Saxpy { a: 2.0, x: x.read(), y: y_part.reborrow().write() })?;
             bus.submit(VectorAdd {
                 a: x.read(),
                 b: y_part.shared().read(),
@@ -104,10 +100,7 @@ where
     for len in [3, 2000] {
         let values: Vec<_> = (0..len).map(|_| random()).collect();
         let (input, mut cells) = (bus.upload(&values[1..])?, bus.upload(&[values[0]; 5])?);
-        bus.submit(Fold {
-            values: input.read(),
-            cells: cells.atomics(),
-        })?;
+        bus.submit(Fold { values: input.read(), cells: cells.atomics() })?;
         let folds: [fn(T, T) -> T; 5] = [T::min, T::max, T::bitand, T::bitor, T::bitxor];
         let expected = folds.map(|fold| values.iter().copied().reduce(fold).unwrap());
         assert_eq!(cells.to_vec()?, expected);
@@ -122,10 +115,7 @@ where
 {
     let values: Vec<_> = (0..700).map(|i| T::from(i % 90)).collect();
     let (input, mut cells) = (bus.upload(&values)?, bus.zeroed::<T>(Memory::Device, 4)?);
-    bus.submit(Accumulate {
-        values: input.read(),
-        cells: cells.atomics(),
-    })?;
+    bus.submit(Accumulate { values: input.read(), cells: cells.atomics() })?;
     let (cells, sum) = (cells.to_vec()?, values.into_iter().reduce(T::add).unwrap());
     assert_eq!([cells[0], cells[1], cells[2] + cells[3]], [sum; 3]);
     Ok(())
@@ -148,37 +138,18 @@ where
     F: Pod + Float + Debug + From<f32> + Into<f64> + Mul<Output = F> + Add<Output = F>,
     Extras: Serves<fn(Evaluate<F>)>,
 {
-    let special = [
-        0.0,
-        -0.0,
-        0.5,
-        1.0,
-        -1.0,
-        2.5,
-        1e-42,
-        1e30,
-        f32::INFINITY,
-        f32::NAN,
-    ];
-    let mut pairs: Vec<_> = special
-        .iter()
-        .flat_map(|&x| special.map(|y| [x.into(), y.into()]))
-        .collect();
+    let special = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 1e-42, 1e30, f32::INFINITY, f32::NAN];
+    let mut pairs: Vec<_> =
+        special.iter().flat_map(|&x| special.map(|y| [x.into(), y.into()])).collect();
     pairs.extend((-1000..1000).map(|i| [(i as f32 / 137.0).into(), (i as f32 / 300.0).into()]));
     pairs.extend((0..2000).map(|_| [any_bits(), any_bits()]));
     let (input, mut results) = (bus.upload(&pairs)?, bus.pinned_zeroed(pairs.len())?);
-    bus.submit(Evaluate {
-        pairs: input.read(),
-        results: results.write(),
-    })?;
+    bus.submit(Evaluate { pairs: input.read(), results: results.write() })?;
     for (&pair, found) in pairs.iter().zip(results.as_slice()?) {
         for (function, (found, expected)) in found.iter().zip(every_function(pair)).enumerate() {
             let same = bytemuck::bytes_of(found) == bytemuck::bytes_of(&expected)
                 || (*found).into().is_nan() && expected.into().is_nan();
-            assert!(
-                same,
-                "function {function} of {pair:?}: {found:?}, not {expected:?}"
-            );
+            assert!(same, "function {function} of {pair:?}: {found:?}, not {expected:?}");
         }
     }
     Ok(())

@@ -55,10 +55,7 @@ fn each_bad_setting_says_what_to_use(rig: &Rig) -> Result {
     for (change, advice) in changes {
         assert_error!(open(&change), Error::Invalid(_), advice);
     }
-    let backoff = Some(Backoff {
-        first: Duration::from_secs(1),
-        ..Backoff::default()
-    });
+    let backoff = Some(Backoff { first: Duration::from_secs(1), ..Backoff::default() });
     assert_error!(open(&|c| c.backoff = backoff), Error::Invalid(_), "backoff");
     assert_error!(
         open(&|c| c.device = 99),
@@ -79,10 +76,7 @@ fn a_missing_gpu_is_an_error_and_never_the_cpu(rig: &Rig) -> Result {
     };
     let message = rig.apart(&[("CUDA_VISIBLE_DEVICES", "")], body)?;
     let advice = ["CUDA_VISIBLE_DEVICES", "choose the CPU backend"];
-    assert!(
-        advice.iter().any(|text| message.contains(text)),
-        "{message}"
-    );
+    assert!(advice.iter().any(|text| message.contains(text)), "{message}");
     Ok(())
 }
 

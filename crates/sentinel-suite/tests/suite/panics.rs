@@ -37,14 +37,7 @@ fn survive(bus: &mut Bus<Tests>, scope: Scope, plot: Plot) -> Result<Failure> {
 /// One lane at either end, a whole warp at either end, all but one, and all.
 fn groups(lanes: u32) -> impl Iterator<Item = Range<u32>> {
     let last_warp = lanes.saturating_sub(32);
-    let groups = [
-        0..1,
-        lanes - 1..lanes,
-        0..32,
-        last_warp..lanes,
-        1..lanes,
-        0..lanes,
-    ];
+    let groups = [0..1, lanes - 1..lanes, 0..32, last_warp..lanes, 1..lanes, 0..lanes];
     groups.into_iter().filter(|group| !group.is_empty())
 }
 
@@ -107,13 +100,7 @@ fn the_rest_of_a_wave_runs_once(rig: &Rig) -> Result {
             let failure = bus.acknowledge(patience())?.expect("a failure");
             let expected = (first + guilty.start, guilty.end - guilty.start);
             assert_eq!((failure.command, failure.count), expected);
-            let expected = (0..600).map(|n| {
-                if guilty.contains(&n) {
-                    1
-                } else {
-                    stepped(1, 0)
-                }
-            });
+            let expected = (0..600).map(|n| if guilty.contains(&n) { 1 } else { stepped(1, 0) });
             assert!(buffer.to_vec()?.into_iter().eq(expected));
         }
     }

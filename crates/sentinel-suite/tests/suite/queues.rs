@@ -25,10 +25,8 @@ cases![
 fn on_threads(queues: Vec<Queue<Tests>>, work: impl Fn(Queue<Tests>) -> Result + Sync) -> Result {
     thread::scope(|scope| {
         let work = &work;
-        let threads: Vec<_> = queues
-            .into_iter()
-            .map(|queue| scope.spawn(move || work(queue)))
-            .collect();
+        let threads: Vec<_> =
+            queues.into_iter().map(|queue| scope.spawn(move || work(queue))).collect();
         threads.into_iter().try_for_each(|t| t.join().unwrap())
     })
 }
@@ -98,10 +96,7 @@ fn a_buffer_passes_between_threads(rig: &Rig) -> Result {
         bus.submit(Step::<Block>::new(buffer.write(), 2 * round))?;
         there.send(buffer)?;
     }
-    assert_eq!(
-        returned.recv()?.to_vec()?,
-        [after_steps(0..2 * rounds); 300]
-    );
+    assert_eq!(returned.recv()?.to_vec()?, [after_steps(0..2 * rounds); 300]);
     drop(there);
     helper.join().unwrap()
 }

@@ -26,10 +26,7 @@ cases![
 ];
 
 const RESIDENCIES: [Residency; 3] = [
-    Residency::Bounded {
-        idle: Duration::from_millis(2),
-        limit: Duration::from_millis(10),
-    },
+    Residency::Bounded { idle: Duration::from_millis(2), limit: Duration::from_millis(10) },
     Residency::WARM,
     Residency::Always,
 ];
@@ -66,9 +63,7 @@ fn thread_activity() -> Vec<String> {
     let tasks = fs::read_dir("/proc/self/task").expect("Linux");
     let statuses =
         tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
-    let statuses: String = statuses
-        .filter(|s| s.contains("Name:\tsentinel-"))
-        .collect();
+    let statuses: String = statuses.filter(|s| s.contains("Name:\tsentinel-")).collect();
     let wanted = |line: &&str| line.starts_with("State:") || line.contains("ctxt_switches");
     statuses.lines().filter(wanted).map(Into::into).collect()
 }
@@ -233,10 +228,7 @@ fn a_bus_that_backs_off_still_answers(rig: &Rig) -> Result {
 /// Goes through what depends on launches, at each residency.
 fn exercise(rig: &Rig) -> Result {
     for residency in RESIDENCIES {
-        let config = Config {
-            residency,
-            ..rig.config()
-        };
+        let config = Config { residency, ..rig.config() };
         let mut model = model::Model::new(config.clone(), 2, 3000)?;
         (0..100).try_for_each(|_| model.act())?;
         model.finish()?;

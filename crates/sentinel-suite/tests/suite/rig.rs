@@ -37,11 +37,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn config(&self) -> Config {
-        Config {
-            backend: self.backend,
-            timeout: patience(),
-            ..Config::default()
-        }
+        Config { backend: self.backend, timeout: patience(), ..Config::default() }
     }
 
     pub fn open(&self) -> Result<Bus<Tests>> {

@@ -31,14 +31,10 @@ fn lend(
     buffer: &mut Buffer<u32>,
     salt: u32,
 ) -> Result {
-    queue.lend(
-        kernels.stream(),
-        [buffer.slice_mut(..).into()],
-        |[address]| {
-            // SAFETY: the buffer is lent for writing.
-            unsafe { kernels.step(address, LEN as u32, salt) }
-        },
-    )?
+    queue.lend(kernels.stream(), [buffer.slice_mut(..).into()], |[address]| {
+        // SAFETY: the buffer is lent for writing.
+        unsafe { kernels.step(address, LEN as u32, salt) }
+    })?
 }
 
 fn a_stream_waits_for_a_command(rig: &Rig) -> Result {
@@ -142,9 +138,7 @@ fn a_loan_lasts_even_if_its_closure_panics(rig: &Rig) -> Result {
         panic!("on purpose")
     };
     let loans = [buffer.slice_mut(..).into()];
-    let lent = catch_unwind(AssertUnwindSafe(|| {
-        bus.lend(kernels.stream(), loans, enqueue)
-    }));
+    let lent = catch_unwind(AssertUnwindSafe(|| bus.lend(kernels.stream(), loans, enqueue)));
     assert!(lent.is_err() && !buffer.is_idle());
     latch.open();
     assert_eq!(buffer.as_slice()?, [3; LEN]);

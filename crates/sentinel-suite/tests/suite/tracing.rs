@@ -60,10 +60,7 @@ fn each_command_is_queued_and_then_runs(rig: &Rig) -> Result {
     }
 
     let (queued, running) = (spans(&bus, "queued")?, spans(&bus, "running")?);
-    let found: Vec<_> = running
-        .iter()
-        .map(|s| (s.name.clone(), s.command))
-        .collect();
+    let found: Vec<_> = running.iter().map(|s| (s.name.clone(), s.command)).collect();
     assert_eq!(found, expected);
     for (queued, running) in queued.iter().zip(&running) {
         let times = [queued.start, queued.end, running.start, running.end];

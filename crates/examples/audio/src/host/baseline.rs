@@ -16,20 +16,13 @@ use crate::model::{BANDS, FRAMES, Signal};
 /// Plays `sound` with a launch for each node, or with one graph of them all.
 pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<Take> {
     let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
-    let (filter, mix, set) = (
-        module.get_function("filter")?,
-        module.get_function("mix")?,
-        module.get_function("set")?,
-    );
+    let (filter, mix, set) =
+        (module.get_function("filter")?, module.get_function("mix")?, module.get_function("set")?);
     let mut nodes = Equaliser::new(bus, sound.channels, patch)?;
     let mut staged = bus.pinned_zeroed::<[f32; BANDS]>(2)?;
 
     let run_bank = |bank: &Bank, inputs: &Buffer<Signal>| {
-        let Bank {
-            filters,
-            histories,
-            outputs,
-        } = bank;
+        let Bank { filters, histories, outputs } = bank;
         let voices = outputs.len() as u32;
         // SAFETY: the lengths are the buffers', and the host leaves them alone until the stream is done.
         unsafe {
@@ -62,17 +55,9 @@ pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<T
             change(0, nodes.gains.address(), &gains)?;
         }
         if let Some(low_pass) = changes.low_pass {
-            change(
-                1,
-                nodes.low_pass.filters.address(),
-                bytemuck::cast_slice(&[low_pass]),
-            )?;
+            change(1, nodes.low_pass.filters.address(), bytemuck::cast_slice(&[low_pass]))?;
         }
-        if way == Way::Graph {
-            graph.launch(stream)
-        } else {
-            launch_all(&nodes)
-        }?;
+        if way == Way::Graph { graph.launch(stream) } else { launch_all(&nodes) }?;
         stream.synchronize()?;
         Ok(nodes.low_pass.outputs.copy_to(block)?)
     })

@@ -70,16 +70,10 @@ impl Equaliser {
     ) -> Result<()> {
         self.input.copy_from(block)?;
         if let Some(value) = changes.gains {
-            queue.submit(Set {
-                parameter: self.gains.write(),
-                value,
-            })?;
+            queue.submit(Set { parameter: self.gains.write(), value })?;
         }
         if let Some(value) = changes.low_pass {
-            queue.submit(Set {
-                parameter: self.low_pass.filters.write(),
-                value,
-            })?;
+            queue.submit(Set { parameter: self.low_pass.filters.write(), value })?;
         }
         queue.submit(self.high_pass.on(&self.input))?;
         queue.submit(self.bands.on(&self.high_pass.outputs))?;

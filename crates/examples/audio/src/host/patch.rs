@@ -32,11 +32,7 @@ impl FromStr for GainChange {
         };
         let change = parse().context("write SECONDS:BAND:DECIBELS, as in 1.5:3:-12")?;
         ensure!(change.seconds >= 0.0, "the time must be 0 or more");
-        ensure!(
-            change.band < BANDS,
-            "the bands are numbered from 0 to {}",
-            BANDS - 1
-        );
+        ensure!(change.band < BANDS, "the bands are numbered from 0 to {}", BANDS - 1);
         ensure!(change.decibels <= 40.0, "the gain must be at most 40 dB");
         Ok(change)
     }
@@ -60,10 +56,7 @@ impl Patch {
     pub fn new(rate: u32, gain_changes: &[GainChange]) -> Self {
         let mut gain_changes = gain_changes.to_vec();
         gain_changes.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        Self {
-            rate: rate.into(),
-            gain_changes,
-        }
+        Self { rate: rate.into(), gain_changes }
     }
 
     /// The bilinear transform of `(s[0] s² + s[1] s + s[2]) / (s² + s / q + 1)`, with s = i at `hertz`.
@@ -92,21 +85,13 @@ impl Patch {
     pub fn bands(&self) -> [Biquad; BANDS] {
         // Neighbours overlap, so each is turned down to keep their sum near 1.
         std::array::from_fn(|band| {
-            self.design(
-                62.5 * f64::from(1 << band),
-                SQRT_2,
-                [0.0, 0.7 / SQRT_2, 0.0],
-            )
+            self.design(62.5 * f64::from(1 << band), SQRT_2, [0.0, 0.7 / SQRT_2, 0.0])
         })
     }
 
     /// Goes from 4 kHz to 16 kHz and back every two seconds.
     fn low_pass(&self, seconds: f64) -> Biquad {
-        self.design(
-            8000.0 * (TAU / 2.0 * seconds).sin().exp2(),
-            FRAC_1_SQRT_2,
-            [0.0, 0.0, 1.0],
-        )
+        self.design(8000.0 * (TAU / 2.0 * seconds).sin().exp2(), FRAC_1_SQRT_2, [0.0, 0.0, 1.0])
     }
 
     /// The changes before each block. The first block's set every parameter.

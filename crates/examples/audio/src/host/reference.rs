@@ -31,10 +31,8 @@ impl Bank {
 
 /// Something that processes one block after another, in place.
 pub fn equaliser(channels: usize, patch: &Patch) -> impl FnMut(Changes, &mut [Signal]) + use<> {
-    let (mut high_pass, mut bands) = (
-        Bank::new(channels, &[patch.high_pass()]),
-        Bank::new(channels, &patch.bands()),
-    );
+    let (mut high_pass, mut bands) =
+        (Bank::new(channels, &[patch.high_pass()]), Bank::new(channels, &patch.bands()));
     let (mut gains, mut low_pass) = ([0.0; BANDS], Bank::new(channels, &[Biquad::zeroed()]));
     move |changes, block| {
         gains = changes.gains.unwrap_or(gains);

@@ -24,12 +24,7 @@ impl Sound {
     fn from_samples(rate: u32, channels: usize, interleaved: &[f32]) -> Self {
         let frames = interleaved.len() / channels;
         let signals = vec![Signal::zeroed(); frames.div_ceil(FRAMES) * channels];
-        let mut sound = Self {
-            rate,
-            channels,
-            frames,
-            signals,
-        };
+        let mut sound = Self { rate, channels, frames, signals };
         for (index, &sample) in interleaved[..frames * channels].iter().enumerate() {
             let (signal, frame) = sound.place(index);
             sound.signals[signal].0[frame] = sample;
@@ -47,34 +42,21 @@ impl Sound {
     pub fn example() -> Self {
         let frame = |frame| {
             let time = f64::from(frame) / 48_000.0;
-            let chord: f64 = [110.0, 277.2, 659.3, 3520.0]
-                .iter()
-                .map(|hertz| (TAU * hertz * time).sin())
-                .sum();
-            [
-                0.4 * (TAU * 12.0 * (4.0 * time).exp2()).sin() as f32,
-                0.1 * chord as f32,
-            ]
+            let chord: f64 =
+                [110.0, 277.2, 659.3, 3520.0].iter().map(|hertz| (TAU * hertz * time).sin()).sum();
+            [0.4 * (TAU * 12.0 * (4.0 * time).exp2()).sin() as f32, 0.1 * chord as f32]
         };
         Self::from_samples(48_000, 2, &(0..96_000).flat_map(frame).collect::<Vec<_>>())
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         let mut reader = WavReader::open(path)?;
-        let WavSpec {
-            sample_rate,
-            channels,
-            bits_per_sample,
-            sample_format,
-        } = reader.spec();
+        let WavSpec { sample_rate, channels, bits_per_sample, sample_format } = reader.spec();
         ensure!(
             usize::from(channels) <= MAX_CHANNELS,
             "it has {channels} channels, and the most is {MAX_CHANNELS}"
         );
-        ensure!(
-            sample_rate >= 8000,
-            "its rate is {sample_rate} Hz, and the least is 8000"
-        );
+        ensure!(sample_rate >= 8000, "its rate is {sample_rate} Hz, and the least is 8000");
         let full_scale = f32::from(bits_per_sample - 1).exp2();
         let samples: hound::Result<Vec<f32>> = match sample_format {
             SampleFormat::Float => reader.samples().collect(),

@@ -41,16 +41,11 @@ pub fn with_launches(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) 
 /// One graph for the whole frame, which needs all its forces before the first step.
 pub fn with_a_graph(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -> Result<Film> {
     let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
-    let (step, copy) = (
-        module.get_function("step_from_memory")?,
-        module.get_function("copy")?,
-    );
+    let (step, copy) = (module.get_function("step_from_memory")?, module.get_function("copy")?);
     let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
     let cloth = Particles::new(bus, side)?;
-    let (mut staged, fetched) = (
-        bus.pinned_zeroed::<Vector>(STEPS)?,
-        bus.zeroed::<Vector>(Memory::Device, STEPS)?,
-    );
+    let (mut staged, fetched) =
+        (bus.pinned_zeroed::<Vector>(STEPS)?, bus.zeroed::<Vector>(Memory::Device, STEPS)?);
     // SAFETY: the lengths are the buffers', and the host leaves them alone during each replay.
     let graph = Graph::capture(stream, || unsafe {
         launch!(copy<<<1, STEPS as u32, 0, stream>>>(staged.address(), fetched.address(), STEPS as u32))?;

@@ -45,12 +45,7 @@ fn forces(frame: u32) -> Forces {
 /// The cloth at rest, hanging straight down from y = 0.
 fn hanging(side: u32) -> Vec<Vector> {
     let at = |index| {
-        Vector([
-            (index % side) as f32 * SPACING,
-            (index / side) as f32 * -SPACING,
-            0.0,
-            0.0,
-        ])
+        Vector([(index % side) as f32 * SPACING, (index / side) as f32 * -SPACING, 0.0, 0.0])
     };
     (0..side * side).map(at).collect()
 }
@@ -96,26 +91,19 @@ fn film<S>(
 }
 
 fn on_the_bus(bus: &mut Bus<Cloth>, options: &Options) -> Result<Film> {
-    film(
-        options.frames,
-        Particles::new(bus, options.side)?,
-        |cloth, forces| {
-            for &acceleration in forces {
-                bus.submit(Step {
-                    now: cloth.now.read(),
-                    before: cloth.before.write(),
-                    side: cloth.side,
-                    acceleration,
-                })?;
-                std::mem::swap(&mut cloth.now, &mut cloth.before);
-            }
-            bus.submit(Show {
+    film(options.frames, Particles::new(bus, options.side)?, |cloth, forces| {
+        for &acceleration in forces {
+            bus.submit(Step {
                 now: cloth.now.read(),
-                picture: cloth.picture.write(),
+                before: cloth.before.write(),
+                side: cloth.side,
+                acceleration,
             })?;
-            Ok(cloth.picture.as_slice()?)
-        },
-    )
+            std::mem::swap(&mut cloth.now, &mut cloth.before);
+        }
+        bus.submit(Show { now: cloth.now.read(), picture: cloth.picture.write() })?;
+        Ok(cloth.picture.as_slice()?)
+    })
 }
 
 fn take_steps(side: u32, [now, before]: &mut [Vec<Vector>; 2], forces: &Forces) {
@@ -131,10 +119,7 @@ fn reference(&Options { side, frames, .. }: &Options) -> Result<Film> {
     film(frames, [hanging(side), hanging(side)], |cloth, forces| {
         take_steps(side, cloth, forces);
         ensure!(
-            cloth[0]
-                .iter()
-                .flat_map(|point| point.0)
-                .all(f32::is_finite),
+            cloth[0].iter().flat_map(|point| point.0).all(f32::is_finite),
             "the cloth has torn: try a smaller one"
         );
         Ok(&cloth[0])
@@ -146,18 +131,10 @@ pub fn run(options: &Options) -> Result<Report> {
     let Options { backend, side, .. } = *options;
     // As few turns as possible, shared out evenly.
     let particles = side * side;
-    let lanes = particles
-        .div_ceil(particles.div_ceil(MAX_LANES))
-        .next_multiple_of(32);
-    let mut bus = Bus::<Cloth>::open_with(Config {
-        backend,
-        lanes,
-        ..Config::default()
-    })?;
-    let title = format!(
-        "A frame of {STEPS} steps of {side} × {side} particles, on {}",
-        bus.device().name
-    );
+    let lanes = particles.div_ceil(particles.div_ceil(MAX_LANES)).next_multiple_of(32);
+    let mut bus = Bus::<Cloth>::open_with(Config { backend, lanes, ..Config::default() })?;
+    let title =
+        format!("A frame of {STEPS} steps of {side} × {side} particles, on {}", bus.device().name);
     let mut report = Report::new(title, None);
 
     let (_, expected) = reference(options)?;
@@ -185,14 +162,8 @@ mod tests {
         (0..120).for_each(|frame| take_steps(8, &mut cloth, &forces(frame)));
         assert_eq!(cloth[0][..8], hanging(8)[..8]);
         let (Vector(top), Vector(bottom)) = (cloth[0][3], cloth[0][59]);
-        let length = (0..3)
-            .map(|axis| (top[axis] - bottom[axis]).powi(2))
-            .sum::<f32>()
-            .sqrt();
+        let length = (0..3).map(|axis| (top[axis] - bottom[axis]).powi(2)).sum::<f32>().sqrt();
         assert!((length / (7.0 * SPACING) - 1.0).abs() < 0.02, "{length}");
-        assert!(
-            bottom[1] < -4.0 * SPACING && bottom[2] > SPACING,
-            "{bottom:?}"
-        );
+        assert!(bottom[1] < -4.0 * SPACING && bottom[2] > SPACING, "{bottom:?}");
     }
 }

@@ -15,14 +15,10 @@ const THREADS: u32 = WIDTH as u32;
 /// With a launch for each tick, and then with a graph's replay.
 pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Episode; 2]> {
     let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
-    let (act, act_from_memory) = (
-        module.get_function("act")?,
-        module.get_function("act_from_memory")?,
-    );
-    let (weights, cells) = (
-        bus.upload(&[*network])?,
-        bus.zeroed::<f32>(Memory::Device, 2 * WIDTH)?,
-    );
+    let (act, act_from_memory) =
+        (module.get_function("act")?, module.get_function("act_from_memory")?);
+    let (weights, cells) =
+        (bus.upload(&[*network])?, bus.zeroed::<f32>(Memory::Device, 2 * WIDTH)?);
     let (mut staged, action) = (bus.pinned_zeroed::<f32>(4)?, bus.pinned_zeroed::<f32>(1)?);
     let (network, cells, reply) = (weights.address(), cells.address(), action.address());
     let wait_for_action = || {

@@ -38,10 +38,8 @@ struct Episode {
 
 /// Runs the loop in real time, with `act` as its controller. A tick that is late holds back the later ones.
 fn control(ticks: u32, mut act: impl FnMut(Observation) -> Result<f32>) -> Result<Episode> {
-    let (mut latencies, mut actions) = (
-        Vec::with_capacity(ticks as usize),
-        Vec::with_capacity(ticks as usize),
-    );
+    let (mut latencies, mut actions) =
+        (Vec::with_capacity(ticks as usize), Vec::with_capacity(ticks as usize));
     let mut state = plant::START;
     // The first call loads code and data.
     act(state)?;
@@ -53,25 +51,15 @@ fn control(ticks: u32, mut act: impl FnMut(Observation) -> Result<f32>) -> Resul
         state = plant::advance(state, action, PERIOD.as_secs_f32());
         spin_until(observed + PERIOD);
     }
-    Ok(Episode {
-        latencies,
-        actions,
-        end: state,
-    })
+    Ok(Episode { latencies, actions, end: state })
 }
 
 /// Runs the loop in each way that the backend allows. Every action must be the reference's, bit for bit.
 pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
     let network = plant::train();
-    let expected = control(ticks, |observation| {
-        Ok(plant::evaluate(&network, observation))
-    })?;
-    let config = Config {
-        backend,
-        lanes: WIDTH as u32,
-        residency: Residency::WARM,
-        ..Config::default()
-    };
+    let expected = control(ticks, |observation| Ok(plant::evaluate(&network, observation)))?;
+    let config =
+        Config { backend, lanes: WIDTH as u32, residency: Residency::WARM, ..Config::default() };
     let mut bus = Bus::<Controller>::open_with_state(config, network)?;
 
     let [before, after] = [plant::START, expected.end].map(|state| state[2].to_degrees());
@@ -81,19 +69,11 @@ pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
     );
     let mut report = Report::new(title, Some(PERIOD));
     let mut add = |way, episode: Episode| {
-        ensure!(
-            episode.actions == expected.actions,
-            "{way:?} and the reference differ"
-        );
+        ensure!(episode.actions == expected.actions, "{way:?} and the reference differ");
         report.add(way, episode.latencies);
         Ok(())
     };
-    add(
-        Way::Bus,
-        control(ticks, |observation| {
-            Ok(bus.call(Act(observation))?.wait(TIMEOUT)?)
-        })?,
-    )?;
+    add(Way::Bus, control(ticks, |observation| Ok(bus.call(Act(observation))?.wait(TIMEOUT)?))?)?;
     #[cfg(feature = "cuda")]
     if backend == Backend::Cuda {
         let [launches, graph] = baseline::run(&bus, &network, ticks)?;

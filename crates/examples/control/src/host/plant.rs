@@ -27,12 +27,7 @@ pub fn advance(
         speed + seconds * (drive - POLE_MASS * HALF_POLE * tipping * cos / mass),
         spin + seconds * tipping,
     );
-    [
-        position + seconds * speed,
-        speed,
-        angle + seconds * spin,
-        spin,
-    ]
+    [position + seconds * speed, speed, angle + seconds * spin, spin]
 }
 
 /// The network's force, on the CPU.
@@ -58,11 +53,7 @@ pub fn train() -> Network {
     };
     for _ in 0..2000 {
         let observation = array::from_fn(|_| within(0.4));
-        let wanted: f32 = REGULATOR
-            .iter()
-            .zip(observation)
-            .map(|(gain, value)| gain * value)
-            .sum();
+        let wanted: f32 = REGULATOR.iter().zip(observation).map(|(gain, value)| gain * value).sum();
         let relayed = relayed(&network, observation);
         let error = wanted - force(|i| network.output[i] * relayed[i]);
         let energy = force(|i| relayed[i] * relayed[i]) + 0.01;
@@ -85,10 +76,7 @@ mod tests {
     fn the_pole_falls_unless_the_network_acts() {
         let network = train();
         let balanced = after_eight_seconds(|state| evaluate(&network, state));
-        assert!(
-            balanced.iter().all(|value| value.abs() < 0.01),
-            "{balanced:?}"
-        );
+        assert!(balanced.iter().all(|value| value.abs() < 0.01), "{balanced:?}");
         let [.., angle, spin] = after_eight_seconds(|_| 0.0);
         assert!(angle.abs() + spin.abs() > 0.1);
     }

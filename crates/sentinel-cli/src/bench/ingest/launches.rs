@@ -25,27 +25,17 @@ const THREADS: u32 = 256;
 /// one comes. The launches get the whole GPU, and check no headers.
 pub fn image_ready(bus: &Bus<PixelOps>) -> Result<Samples> {
     let geometry = Geometry::STANDARD;
-    let (last, pixels) = (
-        geometry.fragment(geometry.fragments_per_image() - 1),
-        geometry.pixels(),
-    );
+    let (last, pixels) = (geometry.fragment(geometry.fragments_per_image() - 1), geometry.pixels());
     let blocks = |bytes: usize| (bytes / size_of::<Pixels>()) as u32 / THREADS;
     // The bus stays parked, and only lends memory.
-    let (mut packets, image) = (
-        bus.pinned_zeroed::<u16>(pixels)?,
-        bus.zeroed::<u16>(Memory::Device, pixels)?,
-    );
+    let (mut packets, image) =
+        (bus.pinned_zeroed::<u16>(pixels)?, bus.zeroed::<u16>(Memory::Device, pixels)?);
     bus.park(bus.config().timeout)?;
     let _context = Context::new(Device::get_device(bus.config().device)?)?;
     let module = Module::from_ptx(sentinel_launches::PTX, &[])?;
-    let (place, transform) = (
-        module.get_function("place")?,
-        module.get_function("transform")?,
-    );
-    let (stream, event) = (
-        Stream::new(StreamFlags::NON_BLOCKING, None)?,
-        Event::new(EventFlags::DISABLE_TIMING)?,
-    );
+    let (place, transform) = (module.get_function("place")?, module.get_function("transform")?);
+    let (stream, event) =
+        (Stream::new(StreamFlags::NON_BLOCKING, None)?, Event::new(EventFlags::DISABLE_TIMING)?);
     let (from, to, skip) = (packets.address(), image.address(), last.start as u64);
     pattern::fill(0, 0, bytemuck::cast_slice_mut(packets.as_mut_slice()?));
 
@@ -66,13 +56,7 @@ pub fn image_ready(bus: &Bus<PixelOps>) -> Result<Samples> {
             times.push(start.elapsed());
         }
     }
-    let expected = packets
-        .as_slice()?
-        .iter()
-        .map(|&pixel| super::transform().apply(pixel));
-    ensure!(
-        expected.eq(image.to_vec()?),
-        "the launches gave a wrong image"
-    );
+    let expected = packets.as_slice()?.iter().map(|&pixel| super::transform().apply(pixel));
+    ensure!(expected.eq(image.to_vec()?), "the launches gave a wrong image");
     Ok(times.drain(IMAGES as usize / 10..).collect())
 }

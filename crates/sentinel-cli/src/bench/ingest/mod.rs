@@ -13,22 +13,10 @@ use sentinel_stream::pipeline::{Image, Pipeline, PipelineConfig, Stage, bus_conf
 use sentinel_stream::{PixelOps, Transform, Validator};
 
 pub const GROUPS: &[Group] = &[
-    Group {
-        name: "ingest",
-        measure: stage::measure,
-    },
-    Group {
-        name: "shapes",
-        measure: stage::measure_shapes,
-    },
-    Group {
-        name: "veth",
-        measure: network::measure_veth,
-    },
-    Group {
-        name: "inputs",
-        measure: network::measure_inputs,
-    },
+    Group { name: "ingest", measure: stage::measure },
+    Group { name: "shapes", measure: stage::measure_shapes },
+    Group { name: "veth", measure: network::measure_veth },
+    Group { name: "inputs", measure: network::measure_inputs },
 ];
 
 const SCALE: f32 = 0.75;
@@ -40,10 +28,7 @@ fn transform() -> Transform {
 
 fn open_bus(run: &Run) -> Result<Bus<PixelOps>> {
     let usual = bus_config(run.config.backend);
-    Ok(Bus::open_with(Config {
-        device: run.config.device,
-        ..usual
-    })?)
+    Ok(Bus::open_with(Config { device: run.config.device, ..usual })?)
 }
 
 /// A pipeline that transforms the test pattern, and the validator of its images.
@@ -65,17 +50,12 @@ impl Rig {
     }
 
     fn check(&mut self, image: &Image) -> Result<()> {
-        Ok(self
-            .validator
-            .check(&[(image.source_sequence, &image.slot)])?)
+        Ok(self.validator.check(&[(image.source_sequence, &image.slot)])?)
     }
 
     fn verdict(&self) -> Result<()> {
         let found = self.validator.finish()?;
-        ensure!(
-            found.checked > 0 && found.corrupt == 0,
-            "the images are wrong: {found:?}"
-        );
+        ensure!(found.checked > 0 && found.corrupt == 0, "the images are wrong: {found:?}");
         Ok(())
     }
 }

@@ -23,20 +23,11 @@ const GEOMETRY: Geometry = Geometry::STANDARD;
 
 /// Raw Ethernet over a veth pair, where a sending core also does the kernel's receiving.
 pub fn measure_veth(run: &mut Run) -> Result<()> {
-    let (bus, time) = (
-        open_bus(run)?,
-        Duration::from_millis(run.scaled(10_000) as u64),
-    );
+    let (bus, time) = (open_bus(run)?, Duration::from_millis(run.scaled(10_000) as u64));
     // The other cores are left to the pipeline, the bus and the system.
     let many = (thread::available_parallelism()?.get() * 5 / 8).clamp(2, 16);
-    let route = Route {
-        to_mac: MacAddress([2, 0, 0, 0, 0, 1]),
-        ..Route::default()
-    };
-    let destination = Destination::Ethernet {
-        interface: SENDER.into(),
-        route,
-    };
+    let route = Route { to_mac: MacAddress([2, 0, 0, 0, 0, 1]), ..Route::default() };
+    let destination = Destination::Ethernet { interface: SENDER.into(), route };
     let over_veth = |queues| {
         lossless(queues, time, || {
             // Each ring has the size that a single one has by default.
@@ -44,16 +35,9 @@ pub fn measure_veth(run: &mut Run) -> Result<()> {
             let input = Ethernet::open(
                 &GEOMETRY,
                 RECEIVER,
-                &EthernetOptions {
-                    queues,
-                    buffer_bytes,
-                    ..Default::default()
-                },
+                &EthernetOptions { queues, buffer_bytes, ..Default::default() },
             )?;
-            Ok((
-                Rig::new(&bus, input, &PipelineConfig::default())?,
-                destination.clone(),
-            ))
+            Ok((Rig::new(&bus, input, &PipelineConfig::default())?, destination.clone()))
         })
     };
     let measured = with_veth(9000, || {
@@ -74,19 +58,10 @@ pub fn measure_inputs(run: &mut Run) -> Result<()> {
     let udp = lossless(1, Duration::from_millis(run.scaled(2000) as u64), || {
         let input = Udp::open(
             &GEOMETRY,
-            &UdpOptions {
-                address: "127.0.0.1:0".parse()?,
-                ..Default::default()
-            },
+            &UdpOptions { address: "127.0.0.1:0".parse()?, ..Default::default() },
         )?;
-        let destination = Destination::Udp {
-            to: input.address()?,
-            interface: None,
-        };
-        Ok((
-            Rig::new(&bus, input, &PipelineConfig::default())?,
-            destination,
-        ))
+        let destination = Destination::Udp { to: input.address()?, interface: None };
+        Ok((Rig::new(&bus, input, &PipelineConfig::default())?, destination))
     })?;
     run.record("ingest.udp.gbit_s", udp);
     Ok(())
@@ -94,16 +69,10 @@ pub fn measure_inputs(run: &mut Run) -> Result<()> {
 
 fn replay(bus: &Bus<PixelOps>, batches: u64) -> Result<f64> {
     let file = tempfile::NamedTempFile::new()?;
-    let capture = Destination::Pcap {
-        path: file.path().into(),
-        overwrite: true,
-        route: Route::default(),
-    };
-    let sent = Source {
-        batches: Some(batches),
-        ..Source::new(GEOMETRY)
-    }
-    .run(&capture, &AtomicBool::new(false))?;
+    let capture =
+        Destination::Pcap { path: file.path().into(), overwrite: true, route: Route::default() };
+    let sent = Source { batches: Some(batches), ..Source::new(GEOMETRY) }
+        .run(&capture, &AtomicBool::new(false))?;
     let mut rig = Rig::new(
         bus,
         Pcap::open(&GEOMETRY, file.path(), DEFAULT_PORT)?,
@@ -114,10 +83,7 @@ fn replay(bus: &Bus<PixelOps>, batches: u64) -> Result<f64> {
         rig.check(&image?)?;
     }
     rig.verdict()?;
-    ensure!(
-        rig.pipeline.stats().delivered == sent.images,
-        "the replay lost images"
-    );
+    ensure!(rig.pipeline.stats().delivered == sent.images, "the replay lost images");
     Ok(sent.bytes as f64 * 8e-9 / start.elapsed().as_secs_f64())
 }
 
@@ -131,30 +97,17 @@ fn lossless(
     let mut pace = None;
     for _ in 0..8 {
         let (mut rig, destination) = open()?;
-        let (source, stop) = (
-            Source {
-                threads,
-                gbit_s: pace,
-                ..Source::new(GEOMETRY)
-            },
-            AtomicBool::new(false),
-        );
+        let (source, stop) =
+            (Source { threads, gbit_s: pace, ..Source::new(GEOMETRY) }, AtomicBool::new(false));
         let start = Instant::now();
         let sent = thread::scope(|scope| {
             let sender = scope.spawn(|| source.run(&destination, &stop));
             let received = receive(&mut rig, time, &stop, || sender.is_finished());
             stop.store(true, Ordering::Relaxed);
-            received.and(
-                sender
-                    .join()
-                    .expect("the source does not panic")
-                    .map_err(Into::into),
-            )
+            received.and(sender.join().expect("the source does not panic").map_err(Into::into))
         })?;
-        let (gbit_s, stats) = (
-            sent.bytes as f64 * 8e-9 / start.elapsed().as_secs_f64(),
-            rig.pipeline.stats(),
-        );
+        let (gbit_s, stats) =
+            (sent.bytes as f64 * 8e-9 / start.elapsed().as_secs_f64(), rig.pipeline.stats());
         rig.verdict()?;
         if stats.delivered == sent.images {
             return Ok(gbit_s);

@@ -20,18 +20,12 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let bus = open_bus(run)?;
     #[cfg(feature = "cuda")]
     if run.on_gpu() {
-        run.record(
-            "launch.image_ready.p50_us",
-            super::launches::image_ready(&bus)?.micros(0.5),
-        );
+        run.record("launch.image_ready.p50_us", super::launches::image_ready(&bus)?.micros(0.5));
     }
     let ready = image_ready(&bus, run.scaled(10_000))?;
     run.record("ingest.image_ready.p50_us", ready.micros(0.5));
     run.record("ingest.image_ready.p99_us", ready.micros(0.99));
-    run.record(
-        "ingest.stage.gbit_s",
-        throughput(run, &bus, &PipelineConfig::default())?,
-    );
+    run.record("ingest.stage.gbit_s", throughput(run, &bus, &PipelineConfig::default())?);
     Ok(())
 }
 
@@ -41,40 +35,14 @@ pub fn measure_shapes(run: &mut Run) -> Result<()> {
     for (row, width, height, fragment_bytes, memory) in [
         ("ingest.stage_pinned.gbit_s", 256, 256, 8192, Memory::Pinned),
         ("ingest.stage_2048.gbit_s", 2048, 2048, 8192, Memory::Device),
-        (
-            "ingest.stage_mtu_1500.gbit_s",
-            256,
-            256,
-            1424,
-            Memory::Device,
-        ),
-        (
-            "ingest.stage_odd_image.gbit_s",
-            333,
-            257,
-            8192,
-            Memory::Device,
-        ),
-        (
-            "ingest.stage_odd_fragment.gbit_s",
-            333,
-            257,
-            8190,
-            Memory::Device,
-        ),
+        ("ingest.stage_mtu_1500.gbit_s", 256, 256, 1424, Memory::Device),
+        ("ingest.stage_odd_image.gbit_s", 333, 257, 8192, Memory::Device),
+        ("ingest.stage_odd_fragment.gbit_s", 333, 257, 8190, Memory::Device),
     ] {
         let geometry = Geometry::new(width, height, fragment_bytes, None)?;
         run.record(
             row,
-            throughput(
-                run,
-                &bus,
-                &PipelineConfig {
-                    geometry,
-                    memory,
-                    ..Default::default()
-                },
-            )?,
+            throughput(run, &bus, &PipelineConfig { geometry, memory, ..Default::default() })?,
         );
     }
     Ok(())
@@ -95,10 +63,7 @@ fn image_ready(bus: &Bus<PixelOps>, images: usize) -> Result<Samples> {
     let mut times = Vec::new();
     for number in 0..images as u64 {
         arrived.fetch_add(fragments - 1, Ordering::Relaxed);
-        ensure!(
-            pipeline.poll(pause(number))?.is_pending(),
-            "an image came too early"
-        );
+        ensure!(pipeline.poll(pause(number))?.is_pending(), "an image came too early");
         let start = Instant::now();
         arrived.fetch_add(1, Ordering::Relaxed);
         let image = pipeline.next().context("the stream ended")??;
@@ -106,10 +71,7 @@ fn image_ready(bus: &Bus<PixelOps>, images: usize) -> Result<Samples> {
         if number.is_multiple_of(CHECK_EVERY) {
             let expected =
                 (0..config.geometry.pixels()).map(|i| transform().apply(pattern::pixel(number, i)));
-            ensure!(
-                expected.eq(image.slot.pixels()?.iter().copied()),
-                "image {number} is wrong"
-            );
+            ensure!(expected.eq(image.slot.pixels()?.iter().copied()), "image {number} is wrong");
         }
     }
     Ok(times.drain(images / 10..).collect())
@@ -118,11 +80,7 @@ fn image_ready(bus: &Bus<PixelOps>, images: usize) -> Result<Samples> {
 /// Gbit/s of pixels over a second, from 1 GiB of frames.
 fn throughput(run: &Run, bus: &Bus<PixelOps>, config: &PipelineConfig) -> Result<f64> {
     let buffer_bytes = if run.on_gpu() { 1 << 30 } else { 64 << 20 };
-    let mut rig = Rig::new(
-        bus,
-        Generated::new(&config.geometry, buffer_bytes, None)?,
-        config,
-    )?;
+    let mut rig = Rig::new(bus, Generated::new(&config.geometry, buffer_bytes, None)?, config)?;
     let start = Instant::now();
     loop {
         match rig.pipeline.poll(Duration::from_secs(1))? {

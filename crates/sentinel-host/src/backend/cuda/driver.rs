@@ -36,22 +36,13 @@ pub fn error_name(code: u32) -> String {
     // SAFETY: on success the driver points `name` at a static string.
     match unsafe { cuGetErrorName(code, &mut name) } {
         // SAFETY: as above.
-        0 => unsafe { CStr::from_ptr(name) }
-            .to_string_lossy()
-            .into_owned(),
+        0 => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
         _ => format!("CUDA error {code}"),
     }
 }
 
 pub fn checked(call: &'static str, code: u32) -> Result<()> {
-    if code == 0 {
-        Ok(())
-    } else {
-        Err(Error::Driver {
-            call,
-            name: error_name(code),
-        })
-    }
+    if code == 0 { Ok(()) } else { Err(Error::Driver { call, name: error_name(code) }) }
 }
 
 /// Calls a driver function and turns its code into a `Result`.
@@ -157,10 +148,7 @@ pub unsafe fn order(_: &Entered, earlier: CUstream, later: CUstream) -> Result<(
     let mut event = ptr::null_mut();
     // SAFETY: promised by the caller. An event may be destroyed while it is waited for.
     unsafe {
-        call!(cuEventCreate(
-            &mut event,
-            sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint
-        ))?;
+        call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint))?;
         let ordered = call!(cuEventRecord(event, earlier))
             .and_then(|()| call!(cuStreamWaitEvent(later, event, 0)));
         sys::cuEventDestroy_v2(event);

@@ -34,17 +34,8 @@ mod tests {
             )
         };
         let (data, function) = (".global .b8 text[2] = {1, 2};\n", ".func f()\n{\nret;\n}\n");
-        let all = [
-            data,
-            &kernel("ours_too"),
-            function,
-            &kernel("ours"),
-            &kernel("theirs"),
-        ]
-        .concat();
-        assert_eq!(
-            keep_only(&all, "ours"),
-            [data, function, &kernel("ours")].concat()
-        );
+        let all =
+            [data, &kernel("ours_too"), function, &kernel("ours"), &kernel("theirs")].concat();
+        assert_eq!(keep_only(&all, "ours"), [data, function, &kernel("ours")].concat());
     }
 }

@@ -47,10 +47,8 @@ impl Gpu {
                 info.name
             )));
         }
-        let (threads, shared_bytes) = (
-            SERVICE_THREADS + config.lanes,
-            module::shared_bytes(config.scratch_bytes),
-        );
+        let (threads, shared_bytes) =
+            (SERVICE_THREADS + config.lanes, module::shared_bytes(config.scratch_bytes));
         let context = Context::retain(config.device)?;
         let entered = context.enter()?;
         let objects = Objects {
@@ -190,14 +188,7 @@ impl Device for Gpu {
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
         let _entered = self.context.enter()?;
-        let Launch {
-            context,
-            number,
-            queues,
-            renews,
-            goal_queue,
-            goal,
-        } = launch;
+        let Launch { context, number, queues, renews, goal_queue, goal } = launch;
         let mut values = [context.address(), number, queues, renews, goal_queue, goal];
         let mut parameters = values.each_mut().map(|value| ptr::from_mut(value).cast());
         let (function, stream) = (self.objects.kernel.function, self.objects.launches.0);

@@ -38,18 +38,11 @@ pub fn describe(device: u32) -> Result<DeviceInfo> {
         return Err(Error::DriverTooOld { major, minor });
     }
     if device >= count as u32 {
-        return Err(Error::NoSuchDevice {
-            device,
-            count: count as u32,
-        });
+        return Err(Error::NoSuchDevice { device, count: count as u32 });
     }
     // SAFETY: the length is the buffer's.
     unsafe {
-        call!(cuDeviceGetName(
-            name.as_mut_ptr().cast(),
-            name.len() as c_int,
-            device as c_int
-        ))
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device as c_int))
     }?;
     let name = text(&name);
     let attribute = |attribute| {
@@ -80,10 +73,7 @@ pub fn describe(device: u32) -> Result<DeviceInfo> {
 }
 
 fn text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// The shared memory of a block with this much scratch memory.
@@ -127,11 +117,8 @@ impl Kernel {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
-        let mut values = [
-            registers as usize as *mut c_void,
-            log.as_mut_ptr().cast(),
-            log.len() as *mut c_void,
-        ];
+        let mut values =
+            [registers as usize as *mut c_void, log.as_mut_ptr().cast(), log.len() as *mut c_void];
         let mut module = ptr::null_mut();
         // SAFETY: the text ends in a zero, and each option has its value.
         let code = unsafe {
@@ -157,23 +144,12 @@ impl Kernel {
                 )));
             }
         }
-        let mut kernel = Self {
-            module,
-            function: ptr::null_mut(),
-        };
+        let mut kernel = Self { module, function: ptr::null_mut() };
         let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded, and the name ends in a zero.
         unsafe {
-            call!(cuModuleGetFunction(
-                &mut kernel.function,
-                module,
-                entry.as_ptr()
-            ))?;
-            call!(cuFuncSetAttribute(
-                kernel.function,
-                size,
-                shared_bytes as c_int
-            ))?;
+            call!(cuModuleGetFunction(&mut kernel.function, module, entry.as_ptr()))?;
+            call!(cuFuncSetAttribute(kernel.function, size, shared_bytes as c_int))?;
         }
         if calls_indirectly {
             kernel.reserve_stack()?;

@@ -64,13 +64,7 @@ pub fn barrier_sync<const ID: u32>(threads: u32) {
 }
 
 pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
-    pause(Pause::Meet(
-        Meeting::Barrier {
-            id: ID,
-            threads,
-        },
-        vote,
-    ))
+    pause(Pause::Meet(Meeting::Barrier { id: ID, threads }, vote))
 }
 
 pub fn ballot(vote: bool) -> u32 {

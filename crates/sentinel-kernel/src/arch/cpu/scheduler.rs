@@ -105,9 +105,7 @@ fn hook_panics() {
                     return previous(info);
                 }
                 // SAFETY: only the compiler makes a `Location`, always as a static.
-                let place = info
-                    .location()
-                    .map(|place| unsafe { &*ptr::from_ref(place).cast() });
+                let place = info.location().map(|place| unsafe { &*ptr::from_ref(place).cast() });
                 running.panic_location.set(place);
             });
         }));
@@ -154,10 +152,7 @@ impl CpuBlock {
             }
             RUNNING.with(|running| running.yielder.set(ptr::null()));
         };
-        let threads = self
-            .stacks
-            .drain(..)
-            .map(|stack| Coroutine::with_stack(stack, thread));
+        let threads = self.stacks.drain(..).map(|stack| Coroutine::with_stack(stack, thread));
         let mut scheduler = Scheduler::new(threads.collect());
         scheduler.run();
         for mut thread in scheduler.threads {
@@ -197,13 +192,7 @@ impl Scheduler {
         let warps = 0..threads.len() / WARP as usize;
         Self {
             threads,
-            warps: warps
-                .clone()
-                .map(|_| Warp {
-                    live: u32::MAX,
-                    answer: 0,
-                })
-                .collect(),
+            warps: warps.clone().map(|_| Warp { live: u32::MAX, answer: 0 }).collect(),
             barriers: Default::default(),
             ready: warps.collect(),
             resting: Vec::new(),
@@ -221,10 +210,7 @@ impl Scheduler {
             std::thread::yield_now();
             self.ready.extend(self.resting.drain(..));
         }
-        assert!(
-            self.warps.iter().all(|warp| warp.live == 0),
-            "a barrier was never released"
-        );
+        assert!(self.warps.iter().all(|warp| warp.live == 0), "a barrier was never released");
     }
 
     /// Runs a warp until it must wait for another, or has ended.
@@ -233,17 +219,16 @@ impl Scheduler {
             match meeting {
                 Meeting::Ballot => self.warps[warp].answer = votes,
                 Meeting::Rest => return self.resting.push(warp),
-                Meeting::Barrier { id, threads } => return self.arrive(id as usize, threads, votes, warp),
+                Meeting::Barrier { id, threads } => {
+                    return self.arrive(id as usize, threads, votes, warp);
+                }
             }
         }
     }
 
     /// Runs each live lane to its next meeting. Returns that and their votes, if any still live.
     fn gather(&mut self, warp: usize) -> Option<(Meeting, u32)> {
-        let Warp {
-            live: mut left,
-            answer,
-        } = self.warps[warp];
+        let Warp { live: mut left, answer } = self.warps[warp];
         let (mut met, mut votes) = (None, 0);
         while left != 0 {
             let lane = left.trailing_zeros();

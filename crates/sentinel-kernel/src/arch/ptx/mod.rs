@@ -222,8 +222,6 @@ pub fn print_line(text: fmt::Arguments<'_>) {
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     // SAFETY: only the compiler makes a `Location`, always as a static.
-    let location = info
-        .location()
-        .map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
+    let location = info.location().map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
     crate::dispatch::panicked(location)
 }

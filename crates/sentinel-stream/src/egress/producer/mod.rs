@@ -87,33 +87,16 @@ impl Producer {
         config: ProducerConfig,
         log: impl FnMut(Notice) + Send + 'static,
     ) -> Result<Self, Error> {
-        let ProducerConfig {
-            address,
-            geometry,
-            images,
-            overflow,
-            fail_stop,
-            timeout,
-            core,
-            stop,
-        } = config;
+        let ProducerConfig { address, geometry, images, overflow, fail_stop, timeout, core, stop } =
+            config;
         check_timeout(timeout)?;
-        require(images != Some(0), || {
-            "a stream of known length has at least one image".into()
-        })?;
+        require(images != Some(0), || "a stream of known length has at least one image".into())?;
         require(pool.image_bytes() == geometry.image_bytes(), || {
-            format!(
-                "slots of {} bytes do not fit images of {geometry}",
-                pool.image_bytes()
-            )
+            format!("slots of {} bytes do not fit images of {geometry}", pool.image_bytes())
         })?;
         // Padding between slots would scatter a message.
         let adjacent = pool.stride() == pool.image_bytes();
-        let batch = if adjacent {
-            MAX_BATCH_BYTES / pool.image_bytes()
-        } else {
-            1
-        };
+        let batch = if adjacent { MAX_BATCH_BYTES / pool.image_bytes() } else { 1 };
         let terms = Terms {
             images: images.unwrap_or(0),
             slots: MAX_SLOTS as u32,
@@ -121,14 +104,8 @@ impl Producer {
             timeout_ms: timeout.as_millis() as u32,
             ..terms_for(geometry)
         };
-        let dispatcher = Dispatcher::new(
-            Offer {
-                terms,
-                memory: memory_kind(pool),
-            },
-            overflow,
-            fail_stop,
-        );
+        let dispatcher =
+            Dispatcher::new(Offer { terms, memory: memory_kind(pool) }, overflow, fail_stop);
 
         let (orders, order_queue) = mpsc::channel();
         let (closer, closed) = mpsc::channel();
@@ -137,18 +114,9 @@ impl Producer {
         let (address, door) = threads::spawn("egress door", None, gpu, move || {
             let listener = Listener::bind(&register(&slots)?, address);
             let listener = listener.map_err(|cause| Error::Listen { address, cause })?;
-            Ok((listener.address()?, || {
-                door::run(listener, arrivals, closed)
-            }))
+            Ok((listener.address()?, || door::run(listener, arrivals, closed)))
         })?;
-        let driver = Driver::new(
-            dispatcher,
-            order_queue,
-            closer,
-            shared.clone(),
-            timeout,
-            stop,
-        );
+        let driver = Driver::new(dispatcher, order_queue, closer, shared.clone(), timeout, stop);
         let ((), driver) = threads::spawn("egress", core, gpu, || Ok(((), || driver.run(log))))?;
         Ok(Self {
             address,
@@ -212,10 +180,7 @@ impl Producer {
         self.check()?;
         require(is_ours, || "the slot is not of the producer's pool".into())?;
         require((self.next_sequence..self.limit).contains(&sequence), || {
-            format!(
-                "sequence number {sequence} is not in {:?}",
-                self.next_sequence..self.limit
-            )
+            format!("sequence number {sequence} is not in {:?}", self.next_sequence..self.limit)
         })?;
         self.next_sequence = sequence + 1;
         self.order(Order::Send(sequence, image));
@@ -241,20 +206,12 @@ impl Producer {
 
     fn check(&self) -> Result<(), Error> {
         self.failure()?;
-        let running = self
-            .threads
-            .first()
-            .is_some_and(|driver| !driver.is_finished());
+        let running = self.threads.first().is_some_and(|driver| !driver.is_finished());
         require(running, || "the stream is over".into())
     }
 
     fn failure(&self) -> Result<(), Error> {
-        self.shared
-            .failure
-            .get()
-            .cloned()
-            .map(Error::ReceiverLost)
-            .map_or(Ok(()), Err)
+        self.shared.failure.get().cloned().map(Error::ReceiverLost).map_or(Ok(()), Err)
     }
 }
 

@@ -122,15 +122,8 @@ impl<L: Link> Dispatcher<L> {
     }
 
     pub fn stats(&self) -> ProducerStats {
-        let receivers = self
-            .sessions
-            .iter()
-            .filter(|session| session.is_open())
-            .count();
-        ProducerStats {
-            receivers,
-            ..self.stats
-        }
+        let receivers = self.sessions.iter().filter(|session| session.is_open()).count();
+        ProducerStats { receivers, ..self.stats }
     }
 
     /// Does all that can be done now. Returns whether anything happened.
@@ -208,10 +201,7 @@ impl<L: Link> Dispatcher<L> {
     fn end_sessions(&mut self, now: Instant) {
         let over =
             self.queue.is_empty() && (self.stage == Stage::Finishing || self.failure.is_some());
-        let end = self
-            .queue
-            .front()
-            .map_or(self.end, |&(sequence, _)| sequence);
+        let end = self.queue.front().map_or(self.end, |&(sequence, _)| sequence);
         for session in &mut self.sessions {
             if self.stage == Stage::Abandoning {
                 session.abandon();
@@ -220,8 +210,7 @@ impl<L: Link> Dispatcher<L> {
             }
         }
         while let Some(closed) = self.sessions.iter().position(Session::is_closed) {
-            self.closed
-                .extend(self.sessions.remove(closed).map(Session::into_link));
+            self.closed.extend(self.sessions.remove(closed).map(Session::into_link));
         }
     }
 }

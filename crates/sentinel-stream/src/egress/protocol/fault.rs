@@ -22,11 +22,7 @@ pub enum Fault {
     Frozen(Duration),
     /// `offer` holds the producer's terms, where they are known.
     #[error("the producer refused the receiver: {}", explain(*.reason, *.version, .offer))]
-    Refused {
-        reason: Reason,
-        version: Version,
-        offer: Option<Terms>,
-    },
+    Refused { reason: Reason, version: Version, offer: Option<Terms> },
     #[error(transparent)]
     Link(#[from] sentinel_ucx::Error),
 }
@@ -36,19 +32,12 @@ fn explain(reason: Reason, version: Version, offer: &Option<Terms>) -> String {
         (Reason::Violation, ..) => "it broke the protocol".into(),
         (Reason::TooManySlots, _, None) => "it has too many slots".into(),
         (Reason::TooManySlots, _, Some(offer)) => format!("it may have 1 to {} slots", offer.slots),
-        (
-            Reason::Mismatch,
-            Version::V1_1,
-            Some(Terms {
-                width,
-                height,
-                images,
-                ..
-            }),
-        ) => match images {
-            0 => format!("the stream is an open number of {width} x {height} images"),
-            _ => format!("the stream is {images} images of {width} x {height}"),
-        },
+        (Reason::Mismatch, Version::V1_1, Some(Terms { width, height, images, .. })) => {
+            match images {
+                0 => format!("the stream is an open number of {width} x {height} images"),
+                _ => format!("the stream is {images} images of {width} x {height}"),
+            }
+        }
         (Reason::Mismatch, ..) => "protocol 1.0 needs the same image count and memory kind at \
                                    both ends, and images of 256 x 256"
             .into(),
@@ -73,33 +62,17 @@ impl fmt::Display for Peer {
 #[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Notice {
     /// A session began, over the `transports` that UCX picked.
-    Connected {
-        peer: Peer,
-        version: Version,
-        epoch: u64,
-        slots: u32,
-        transports: Vec<String>,
-    },
+    Connected { peer: Peer, version: Version, epoch: u64, slots: u32, transports: Vec<String> },
     /// A receiver confirmed all of its images and went.
     Finished { peer: Peer, delivered: u64 },
     /// A connection failed, with `unknown` images sent and not confirmed.
-    Lost {
-        peer: Peer,
-        fault: Fault,
-        unknown: u64,
-    },
+    Lost { peer: Peer, fault: Fault, unknown: u64 },
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Connected {
-                peer,
-                version,
-                epoch,
-                slots,
-                transports,
-            } => write!(
+            Self::Connected { peer, version, epoch, slots, transports } => write!(
                 f,
                 "connected to {peer}: protocol {version}, epoch {epoch:016x}, {slots} slots, over {}",
                 transports.join(", ")
@@ -107,20 +80,9 @@ impl fmt::Display for Notice {
             Self::Finished { peer, delivered } => {
                 write!(f, "{peer} finished with {delivered} images")
             }
-            Self::Lost {
-                peer,
-                fault,
-                unknown: 0,
-            } => write!(f, "lost {peer}: {fault}"),
-            Self::Lost {
-                peer,
-                fault,
-                unknown,
-            } => {
-                write!(
-                    f,
-                    "lost {peer}, with the delivery of {unknown} images unknown: {fault}"
-                )
+            Self::Lost { peer, fault, unknown: 0 } => write!(f, "lost {peer}: {fault}"),
+            Self::Lost { peer, fault, unknown } => {
+                write!(f, "lost {peer}, with the delivery of {unknown} images unknown: {fault}")
             }
         }
     }

@@ -21,11 +21,7 @@ pub(in crate::egress) struct Shelf<S> {
 
 impl<S: Slot> Shelf<S> {
     pub fn new(places: usize) -> Self {
-        Self {
-            places: (0..places).map(|_| None).collect(),
-            free: 0,
-            lowest: 0,
-        }
+        Self { places: (0..places).map(|_| None).collect(), free: 0, lowest: 0 }
     }
 
     pub fn put(&mut self, slot: S) {
@@ -43,27 +39,17 @@ impl<S: Slot> Shelf<S> {
     /// Takes `count` of the free slots: the first adjacent ones from `preferred` on, or else any.
     fn take(&mut self, preferred: usize, count: usize) -> Vec<S> {
         let mut run = 0;
-        let last = (preferred..self.places.len())
-            .chain(0..self.places.len())
-            .find(|&index| {
-                let before = if index == 0 { 0 } else { run };
-                run = if self.places[index].is_some() {
-                    before + 1
-                } else {
-                    0
-                };
-                run == count
-            });
+        let last = (preferred..self.places.len()).chain(0..self.places.len()).find(|&index| {
+            let before = if index == 0 { 0 } else { run };
+            run = if self.places[index].is_some() { before + 1 } else { 0 };
+            run == count
+        });
         let start = last.map_or(0, |last| last + 1 - count);
         self.free -= count;
         if preferred == self.lowest && count == 1 {
             self.lowest = start + 1;
         }
-        self.places[start..]
-            .iter_mut()
-            .filter_map(Option::take)
-            .take(count)
-            .collect()
+        self.places[start..].iter_mut().filter_map(Option::take).take(count).collect()
     }
 }
 
@@ -177,12 +163,7 @@ impl<L: Link> Intake<L> {
         if let Some((end, admitted)) = self.eos
             && self.delivered == admitted
         {
-            self.channel.say(
-                Body::EosAck {
-                    delivered: admitted,
-                },
-                now,
-            );
+            self.channel.say(Body::EosAck { delivered: admitted }, now);
             (self.acknowledged, self.channel.heard) = (true, now);
             return Ok(Outcome::Ended { end });
         }
@@ -226,22 +207,12 @@ impl<L: Link> Intake<L> {
             return;
         }
         let released = u64::from(self.terms.held) + self.admitted - shelf.held() as u64;
-        let delivered = if self.channel.version == Version::V1_1 {
-            self.delivered
-        } else {
-            0
-        };
+        let delivered = if self.channel.version == Version::V1_1 { self.delivered } else { 0 };
         let many = released - self.credited.0 > u64::from(self.terms.slots / 8);
         let late =
             (released, delivered) != self.credited && now - self.channel.spoke >= CREDIT_DELAY;
         if many || late || self.channel.heartbeat_due(now) {
-            self.channel.say(
-                Body::Credit {
-                    released,
-                    delivered,
-                },
-                now,
-            );
+            self.channel.say(Body::Credit { released, delivered }, now);
             self.credited = (released, delivered);
         }
     }
@@ -258,11 +229,7 @@ impl<L: Link> Intake<L> {
         let control = control_of(message)?;
         if let Body::Reject { reason, terms } = control.body {
             let offer = (control.version == Version::V1_1).then_some(terms);
-            return Err(Fault::Refused {
-                reason,
-                version: control.version,
-                offer,
-            });
+            return Err(Fault::Refused { reason, version: control.version, offer });
         }
         if !self.was_accepted() {
             return self.begin(&control).map(Outcome::Connected);
@@ -270,11 +237,7 @@ impl<L: Link> Intake<L> {
         self.channel.check(control.version, control.epoch)?;
         match control.body {
             Body::Keepalive => {}
-            Body::Eos {
-                generated,
-                admitted,
-                dropped,
-            } if self.eos.is_none() => {
+            Body::Eos { generated, admitted, dropped } if self.eos.is_none() => {
                 let counted =
                     self.channel.version == Version::V1_1 || generated == self.terms.images;
                 let adds_up = admitted.checked_add(dropped) == Some(generated);
@@ -299,19 +262,8 @@ impl<L: Link> Intake<L> {
                         == (asked.images, asked.slots, asked.image_bytes)
             }
             Version::V1_1 => {
-                let Terms {
-                    images,
-                    batch,
-                    timeout_ms,
-                    ..
-                } = terms;
-                terms
-                    == Terms {
-                        images,
-                        batch,
-                        timeout_ms,
-                        ..asked
-                    }
+                let Terms { images, batch, timeout_ms, .. } = terms;
+                terms == Terms { images, batch, timeout_ms, ..asked }
                     && (asked.images == 0 || asked.images == images)
                     && (1..=asked.batch).contains(&batch)
                     && timeout_ms != 0
@@ -321,10 +273,7 @@ impl<L: Link> Intake<L> {
             accept.version == self.channel.version && nonce == self.nonce && accept.epoch != 0;
         ensure(answers && agrees, "an ACCEPT that does not match the HELLO")?;
         self.channel.epoch = accept.epoch;
-        self.terms = Terms {
-            batch: terms.batch.max(1),
-            ..terms
-        };
+        self.terms = Terms { batch: terms.batch.max(1), ..terms };
         if self.channel.has_heartbeats() {
             self.channel.timeout = Duration::from_millis(terms.timeout_ms.into());
         }
@@ -340,33 +289,17 @@ impl<L: Link> Intake<L> {
         let data = Data::decode(&message.header)?;
         self.channel.check(data.version, data.epoch)?;
         ensure(message.rendezvous, "an image without rendezvous")?;
-        let Terms {
-            images,
-            image_bytes,
-            batch,
-            slots,
-            held,
-            ..
-        } = self.terms;
+        let Terms { images, image_bytes, batch, slots, held, .. } = self.terms;
         let count = data.bytes / image_bytes;
         let whole = (1..=batch).contains(&count) && count * image_bytes == data.bytes;
         ensure(
             whole && message.payload_bytes == data.bytes as usize,
             "an image of the wrong length",
         )?;
-        ensure(
-            data.ordinal == self.admitted,
-            "an admission ordinal out of order",
-        )?;
+        ensure(data.ordinal == self.admitted, "an admission ordinal out of order")?;
         let admitted = self.admitted + u64::from(count);
-        ensure(
-            admitted <= u64::from(slots - held) + self.credited.0,
-            "an image without credit",
-        )?;
-        ensure(
-            self.eos.is_none_or(|(_, last)| admitted <= last),
-            "an image beyond its EOS",
-        )?;
+        ensure(admitted <= u64::from(slots - held) + self.credited.0, "an image without credit")?;
+        ensure(self.eos.is_none_or(|(_, last)| admitted <= last), "an image beyond its EOS")?;
         let end = data.sequence.checked_add(count.into());
         let end = end
             .filter(|&end| data.sequence >= self.next_sequence && (images == 0 || end <= images));
@@ -377,9 +310,7 @@ impl<L: Link> Intake<L> {
         // which stay in the cache.
         let in_order = (self.admitted % u64::from(slots)) as usize;
         let preferred = if batch > 1 { in_order } else { shelf.lowest };
-        self.channel
-            .link
-            .receive(shelf.take(preferred, count as usize));
+        self.channel.link.receive(shelf.take(preferred, count as usize));
         self.admitted = admitted;
         if self.receiving.is_empty() {
             self.moved = now;

@@ -66,34 +66,19 @@ struct Channel<L> {
 
 impl<L: Link> Channel<L> {
     fn new(link: L, version: Version, memory: MemoryKind, timeout: Duration, now: Instant) -> Self {
-        Self {
-            link,
-            version,
-            epoch: 0,
-            memory,
-            timeout,
-            heard: now,
-            spoke: now,
-        }
+        Self { link, version, epoch: 0, memory, timeout, heard: now, spoke: now }
     }
 
     fn say(&mut self, body: Body, now: Instant) {
-        let control = Control {
-            version: self.version,
-            epoch: self.epoch,
-            memory: self.memory,
-            body,
-        };
+        let control =
+            Control { version: self.version, epoch: self.epoch, memory: self.memory, body };
         self.link.send(CONTROL_ID, &control.encode(), Vec::new());
         self.spoke = now;
     }
 
     /// Checks that a header belongs to this session.
     fn check(&self, version: Version, epoch: u64) -> Result<(), Fault> {
-        ensure(
-            version == self.version,
-            "a message of another version than its session's",
-        )?;
+        ensure(version == self.version, "a message of another version than its session's")?;
         ensure(epoch == self.epoch, "a message of a stale epoch")
     }
 
@@ -106,9 +91,7 @@ impl<L: Link> Channel<L> {
     }
 
     fn check_heard(&self, now: Instant) -> Result<(), Fault> {
-        (now - self.heard < self.timeout)
-            .then_some(())
-            .ok_or(Fault::Silent(self.timeout))
+        (now - self.heard < self.timeout).then_some(()).ok_or(Fault::Silent(self.timeout))
     }
 
     fn connected(&self, terms: Terms) -> Notice {
@@ -124,10 +107,7 @@ impl<L: Link> Channel<L> {
 
 fn control_of(message: &Message) -> Result<Control, Fault> {
     ensure(message.id == CONTROL_ID, "an image out of turn")?;
-    ensure(
-        message.payload_bytes == 0,
-        "a control message with a payload",
-    )?;
+    ensure(message.payload_bytes == 0, "a control message with a payload")?;
     Ok(Control::decode(&message.header)?)
 }
 

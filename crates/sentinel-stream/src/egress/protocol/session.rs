@@ -46,12 +46,7 @@ impl Offer {
             return Err(Reason::TooManySlots);
         }
         let batch = asked.batch.clamp(1, ours.batch);
-        Ok(Terms {
-            slots: asked.slots,
-            held: asked.held,
-            batch,
-            ..ours
-        })
+        Ok(Terms { slots: asked.slots, held: asked.held, batch, ..ours })
     }
 }
 
@@ -133,11 +128,7 @@ impl<L: Link> Session<L> {
     /// How many more images the receiver has slots for.
     pub fn credit(&self) -> usize {
         let granted = u64::from(self.terms.slots - self.terms.held) + self.released;
-        if self.is_open() {
-            (granted - self.admitted) as usize
-        } else {
-            0
-        }
+        if self.is_open() { (granted - self.admitted) as usize } else { 0 }
     }
 
     /// How many images to send now, given a function that measures the run of adjacent images at
@@ -151,24 +142,14 @@ impl<L: Link> Session<L> {
         let longest = (slots - self.admitted % slots).min(self.terms.batch.into()) as usize;
         let (run, could_grow) = measure_run(longest);
         let could_grow = could_grow || run > self.credit();
-        if could_grow && self.in_flight >= BUSY {
-            0
-        } else {
-            run.min(self.credit())
-        }
+        if could_grow && self.in_flight >= BUSY { 0 } else { run.min(self.credit()) }
     }
 
     /// Sends images with consecutive sequence numbers, as many as `wants` allowed.
     pub fn admit(&mut self, sequence: u64, images: Vec<L::Slot>, now: Instant) {
         let Channel { version, epoch, .. } = self.channel;
         let bytes = images.len() as u32 * self.terms.image_bytes;
-        let header = Data {
-            version,
-            epoch,
-            sequence,
-            ordinal: self.admitted,
-            bytes,
-        };
+        let header = Data { version, epoch, sequence, ordinal: self.admitted, bytes };
         self.admitted += images.len() as u64;
         if self.in_flight == 0 {
             self.moved = now;
@@ -187,14 +168,7 @@ impl<L: Link> Session<L> {
                 Version::V1_1 => end,
             };
             let (admitted, dropped) = (self.admitted, generated - self.admitted);
-            self.channel.say(
-                Body::Eos {
-                    generated,
-                    admitted,
-                    dropped,
-                },
-                now,
-            );
+            self.channel.say(Body::Eos { generated, admitted, dropped }, now);
             self.channel.heard = now;
             self.phase = Phase::Ending;
         }
@@ -222,11 +196,7 @@ impl<L: Link> Session<L> {
                 _ => Phase::Closed,
             };
             let unknown = self.admitted - self.delivered;
-            notices.push(Notice::Lost {
-                peer: self.peer,
-                fault,
-                unknown,
-            });
+            notices.push(Notice::Lost { peer: self.peer, fault, unknown });
             true
         })
     }
@@ -285,22 +255,13 @@ impl<L: Link> Session<L> {
         }
         self.channel.check(control.version, control.epoch)?;
         match control.body {
-            Body::Credit {
-                released,
-                delivered,
-            } => self.take_credit(released, delivered)?,
+            Body::Credit { released, delivered } => self.take_credit(released, delivered)?,
             Body::Leave if self.is_open() => self.phase = Phase::Leaving,
             Body::Leave => {}
             Body::EosAck { delivered } if self.phase == Phase::Ending => {
-                ensure(
-                    delivered == self.admitted,
-                    "an EOS_ACK with the wrong count",
-                )?;
+                ensure(delivered == self.admitted, "an EOS_ACK with the wrong count")?;
                 (self.delivered, self.phase) = (delivered, Phase::Closed);
-                return Ok(Some(Notice::Finished {
-                    peer: self.peer,
-                    delivered,
-                }));
+                return Ok(Some(Notice::Finished { peer: self.peer, delivered }));
             }
             _ => return Err(Fault::Violation("a control message out of turn")),
         }
@@ -317,32 +278,18 @@ impl<L: Link> Session<L> {
         let Body::Hello { nonce, terms } = hello.body else {
             return Err(Fault::Violation("another message before HELLO"));
         };
-        let refusal = |reason| Fault::Refused {
-            reason,
-            version,
-            offer: Some(self.offer.terms),
-        };
+        let refusal = |reason| Fault::Refused { reason, version, offer: Some(self.offer.terms) };
         self.terms = self.offer.grant(hello, terms).map_err(refusal)?;
         self.channel.epoch = fastrand::u64(1..);
         self.channel.heard = now;
-        self.channel.say(
-            Body::Accept {
-                nonce,
-                terms: self.terms,
-            },
-            now,
-        );
+        self.channel.say(Body::Accept { nonce, terms: self.terms }, now);
         self.phase = Phase::Open;
         Ok(self.channel.connected(self.terms))
     }
 
     fn take_credit(&mut self, released: u64, delivered: u64) -> Result<(), Fault> {
         // In 1.0, a release is the only sign of a delivery.
-        let delivered = if self.channel.version == Version::V1_0 {
-            released
-        } else {
-            delivered
-        };
+        let delivered = if self.channel.version == Version::V1_0 { released } else { delivered };
         ensure(
             released >= self.released && delivered >= self.delivered,
             "a CREDIT that goes back",

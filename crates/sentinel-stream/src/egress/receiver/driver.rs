@@ -77,9 +77,7 @@ impl Driver {
 
     fn hand_over(&mut self, delivery: Delivery) {
         if let Some(deliveries) = &mut self.deliveries {
-            deliveries
-                .push(delivery)
-                .expect("there is room for every slot and an error");
+            deliveries.push(delivery).expect("there is room for every slot and an error");
         }
     }
 
@@ -110,11 +108,7 @@ impl Driver {
                         return Err(Error::Connect { address, fault });
                     }
                 } else if may_pass && self.config.reconnect {
-                    log(Notice::Lost {
-                        peer: Peer(Some(address)),
-                        fault,
-                        unknown: 0,
-                    });
+                    log(Notice::Lost { peer: Peer(Some(address)), fault, unknown: 0 });
                     alone_since = Instant::now();
                 } else {
                     return Err(Error::ProducerLost(fault));
@@ -127,31 +121,19 @@ impl Driver {
     }
 
     fn terms(&self) -> Terms {
-        let ReceiverConfig {
-            geometry,
-            slots,
-            images,
-            ..
-        } = self.config;
+        let ReceiverConfig { geometry, slots, images, .. } = self.config;
         Terms {
             images: images.unwrap_or(0),
             slots: slots as u32,
             // Room for four messages keeps the link busy while images are being used.
-            batch: (MAX_BATCH_BYTES / geometry.image_bytes())
-                .min(slots / 4)
-                .max(1) as u32,
+            batch: (MAX_BATCH_BYTES / geometry.image_bytes()).min(slots / 4).max(1) as u32,
             held: self.shelf.held() as u32,
             ..terms_for(geometry)
         }
     }
 
     fn session(&mut self, log: &mut impl FnMut(Notice)) -> Result<(), Fault> {
-        let ReceiverConfig {
-            address,
-            version,
-            timeout,
-            ..
-        } = self.config;
+        let ReceiverConfig { address, version, timeout, .. } = self.config;
         let link = Connection::connect(&self.region, address, &MESSAGE_IDS)?;
         let mut intake = Intake::new(
             link,

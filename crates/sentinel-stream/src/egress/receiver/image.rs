@@ -21,11 +21,7 @@ pub struct Image {
 
 impl Image {
     pub(super) fn new(sequence: u64, slot: Lease, returns: SyncSender<Busy>) -> Self {
-        Self {
-            sequence,
-            slot: Some(slot),
-            returns,
-        }
+        Self { sequence, slot: Some(slot), returns }
     }
 
     /// The number that the producer gave it.
@@ -35,10 +31,7 @@ impl Image {
 
     /// Borrows part of the image exclusively.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> SliceMut<'_, Pixels, Anywhere> {
-        self.slot
-            .as_mut()
-            .expect("only taken on release")
-            .slice_mut(range)
+        self.slot.as_mut().expect("only taken on release").slice_mut(range)
     }
 
     /// A handle through which a command reads and writes the image.

@@ -102,29 +102,19 @@ impl Receiver {
     ) -> Result<Self, Error> {
         check_timeout(config.timeout)?;
         require((1..=MAX_SLOTS).contains(&config.slots), || {
-            format!(
-                "a receiver has 1 to {MAX_SLOTS} slots, not {}",
-                config.slots
-            )
+            format!("a receiver has 1 to {MAX_SLOTS} slots, not {}", config.slots)
         })?;
         require(config.images != Some(0), || {
             "a stream of known length has at least one image".into()
         })?;
         if config.version == Version::V1_0 {
-            require(config.images.is_some(), || {
-                "protocol 1.0 needs the image count".into()
-            })?;
+            require(config.images.is_some(), || "protocol 1.0 needs the image count".into())?;
             let size = |geometry: Geometry| (geometry.width(), geometry.height());
             require(size(config.geometry) == size(Geometry::STANDARD), || {
                 "protocol 1.0 carries only images of 256 x 256".into()
             })?;
         }
-        let pool = SlotPool::new(
-            bus,
-            config.memory,
-            config.slots,
-            config.geometry.image_bytes(),
-        )?;
+        let pool = SlotPool::new(bus, config.memory, config.slots, config.geometry.image_bytes())?;
         let (deliver, deliveries) = rtrb::RingBuffer::new(config.slots + 1);
         let (returns, returned) = mpsc::sync_channel(config.slots);
         let (shared, driver) =
@@ -133,13 +123,7 @@ impl Receiver {
                 let driver = Driver::new(pool, config, deliver, returned, shared.clone())?;
                 Ok((shared, || driver.run(log)))
             })?;
-        Ok(Self {
-            deliveries,
-
-            returns,
-            shared,
-            driver: Some(driver),
-        })
+        Ok(Self { deliveries, returns, shared, driver: Some(driver) })
     }
 
     /// Waits up to `timeout` for the next image. `Ready(None)` is the end of the stream.
@@ -152,15 +136,10 @@ impl Receiver {
         }
         // Seeing that the driver has gone does not by itself show its last deliveries.
         fence(Ordering::Acquire);
-        let delivery = self
-            .deliveries
-            .pop()
-            .ok()
-            .transpose()
-            .map_err(|error| *error)?;
-        Ok(Poll::Ready(delivery.map(|(sequence, slot)| {
-            Image::new(sequence, slot, self.returns.clone())
-        })))
+        let delivery = self.deliveries.pop().ok().transpose().map_err(|error| *error)?;
+        Ok(Poll::Ready(
+            delivery.map(|(sequence, slot)| Image::new(sequence, slot, self.returns.clone())),
+        ))
     }
 
     /// Asks the producer to send no more. Images on their way still arrive, and then the stream

@@ -86,9 +86,7 @@ impl Model {
         let from = (to + self.rng.usize(1..BUFFERS)) % BUFFERS;
         let [to, from] = self.buffers.get_disjoint_mut([to, from])?;
         self.taints.use_buffer(now, &mut from.uses, false);
-        step_each(&mut to.expected[range.clone()], |i| {
-            mirrored(&from.expected, i)
-        });
+        step_each(&mut to.expected[range.clone()], |i| mirrored(&from.expected, i));
         let queue = &mut self.producers[now.queue].queue;
         let (to, from) = (to.buffer.slice_mut(range).write(), from.buffer.read());
         let ticket = on!(scope, queue.submit(Blend(to, from)))?;
@@ -103,9 +101,7 @@ impl Model {
         let (queue, to) = (&mut self.producers[now.queue].queue, &mut self.buffers[to]);
         let count = self.rng.usize(..=SALTS);
         let salts: Vec<_> = (0..count).map(|_| self.rng.u32(..)).collect();
-        step_each(&mut to.expected[range.clone()], |i| {
-            salts.get(i).copied().unwrap_or(0)
-        });
+        step_each(&mut to.expected[range.clone()], |i| salts.get(i).copied().unwrap_or(0));
         let to = to.buffer.slice_mut(range).write();
         let ticket = on!(scope, queue.submit(Spell(to, List::new(&salts))))?;
         self.sent(ticket, now)
@@ -118,11 +114,7 @@ impl Model {
         let of = of.buffer.slice(range).read();
         let reply = on!(scope, queue.call(Digest(of)))?;
         let ticket = reply.ticket();
-        let promise = Promise {
-            reply,
-            sent: now,
-            expected,
-        };
+        let promise = Promise { reply, sent: now, expected };
         keep(&mut self.promises, promise, &mut self.rng);
         self.sent(ticket, now)
     }
@@ -181,9 +173,7 @@ impl Model {
         let producer = &mut self.producers[self.rng.usize(..QUEUES)];
         let commands = self.rng.u64(..=self.longest_flood);
         producer.counters.waves(&mut producer.queue, commands)?;
-        producer
-            .counters
-            .chain(&mut producer.queue, commands / 32)?;
+        producer.counters.chain(&mut producer.queue, commands / 32)?;
         self.submitted += commands + commands / 32;
         Ok(())
     }

@@ -22,11 +22,7 @@ impl Shadowed {
             expected = random_elements(rng, len);
             buffer.copy_from(&expected)?;
         }
-        Ok(Self {
-            buffer,
-            expected,
-            uses: Default::default(),
-        })
+        Ok(Self { buffer, expected, uses: Default::default() })
     }
 
     pub(super) fn compare(&self, found: &[u32]) -> Result<()> {
@@ -120,9 +116,7 @@ impl Model {
     /// Acknowledges every queue's failures.
     pub(super) fn acknowledge(&mut self) -> Result<()> {
         for promise in &mut self.promises {
-            promise
-                .expected
-                .take_if(|_| self.taints.covers(promise.sent));
+            promise.expected.take_if(|_| self.taints.covers(promise.sent));
         }
         for (index, producer) in self.producers.iter_mut().enumerate() {
             let failure = producer.queue.acknowledge(patience())?;

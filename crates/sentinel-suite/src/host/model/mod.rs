@@ -61,12 +61,7 @@ impl Producer {
     fn new(bus: &Bus<Tests>) -> Result<Self> {
         let queue = bus.queue()?;
         let fence = queue.fence(queue.index())?;
-        Ok(Self {
-            counters: Counters::new(&queue, 1024)?,
-            signals: fence.value(),
-            queue,
-            fence,
-        })
+        Ok(Self { counters: Counters::new(&queue, 1024)?, signals: fence.value(), queue, fence })
     }
 }
 

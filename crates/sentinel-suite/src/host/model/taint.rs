@@ -23,10 +23,7 @@ impl Uses {
     /// What a read or a write must come after.
     pub fn conflicts(&self, writes: bool) -> impl Iterator<Item = Moment> + use<> {
         let times = if writes { self.any } else { self.write };
-        (0..QUEUES).map(move |queue| Moment {
-            queue,
-            time: times[queue],
-        })
+        (0..QUEUES).map(move |queue| Moment { queue, time: times[queue] })
     }
 }
 
@@ -52,10 +49,7 @@ impl Taints {
     /// The moment of the next thing that a queue is sent.
     pub fn tick(&mut self, queue: usize) -> Moment {
         self.clock += 1;
-        Moment {
-            queue,
-            time: self.clock,
-        }
+        Moment { queue, time: self.clock }
     }
 
     /// Whether a moment is at or after a failure on its queue.

@@ -14,12 +14,7 @@ use crate::egress::wire::{
 };
 
 fn control(version: Version, epoch: u64, body: Body) -> Control {
-    Control {
-        version,
-        epoch,
-        memory: MemoryKind::Pinned,
-        body,
-    }
+    Control { version, epoch, memory: MemoryKind::Pinned, body }
 }
 
 fn hello(version: Version, terms: Terms) -> Control {
@@ -48,11 +43,7 @@ impl Producer {
         let ([ours, peer], now) = (FakeLink::pair(), Instant::now());
         let mut dispatcher = Dispatcher::new(offer(), Overflow::Wait, fail_stop);
         dispatcher.connect(ours, now);
-        Self {
-            dispatcher,
-            peer,
-            now,
-        }
+        Self { dispatcher, peer, now }
     }
 
     fn answer(&mut self, header: &[u8]) -> Control {
@@ -75,62 +66,16 @@ impl Producer {
 #[test]
 fn a_hello_that_does_not_fit_is_rejected_with_its_reason() {
     let (old, new) = (request(V1_0, 4), request(V1_1, 4));
-    let on_device = |hello| Control {
-        memory: MemoryKind::Device,
-        ..hello
-    };
+    let on_device = |hello| Control { memory: MemoryKind::Device, ..hello };
     for (hello, expected) in [
         (hello(V1_0, Terms { images: 0, ..old }), Reason::Mismatch),
-        (
-            hello(
-                V1_0,
-                Terms {
-                    images: IMAGES + 1,
-                    ..old
-                },
-            ),
-            Reason::Mismatch,
-        ),
-        (
-            hello(
-                V1_0,
-                Terms {
-                    image_bytes: 2,
-                    ..old
-                },
-            ),
-            Reason::Mismatch,
-        ),
+        (hello(V1_0, Terms { images: IMAGES + 1, ..old }), Reason::Mismatch),
+        (hello(V1_0, Terms { image_bytes: 2, ..old }), Reason::Mismatch),
         (on_device(hello(V1_0, old)), Reason::Mismatch),
-        (
-            Control {
-                epoch: 1,
-                ..hello(V1_0, old)
-            },
-            Reason::Mismatch,
-        ),
+        (Control { epoch: 1, ..hello(V1_0, old) }, Reason::Mismatch),
         (hello(V1_0, Terms { slots: 0, ..old }), Reason::TooManySlots),
-        (
-            hello(
-                V1_1,
-                Terms {
-                    slots: u32::MAX,
-                    ..new
-                },
-            ),
-            Reason::TooManySlots,
-        ),
-        (
-            hello(
-                V1_1,
-                Terms {
-                    width: 128,
-                    height: 512,
-                    ..new
-                },
-            ),
-            Reason::Mismatch,
-        ),
+        (hello(V1_1, Terms { slots: u32::MAX, ..new }), Reason::TooManySlots),
+        (hello(V1_1, Terms { width: 128, height: 512, ..new }), Reason::Mismatch),
         (hello(V1_1, Terms { held: 5, ..new }), Reason::Mismatch),
         (control(V1_1, 0, Body::Leave), Reason::Violation),
     ] {
@@ -142,10 +87,7 @@ fn a_hello_that_does_not_fit_is_rejected_with_its_reason() {
         );
         assert_eq!((answer.version, answer.epoch), (hello.version, 0));
         producer.complaint();
-        assert!(
-            producer.dispatcher.failure.is_none(),
-            "a stranger cannot stop the stream"
-        );
+        assert!(producer.dispatcher.failure.is_none(), "a stranger cannot stop the stream");
     }
     let answer = Producer::new(false).answer(&on_device(hello(V1_1, new)).encode());
     assert!(matches!(answer.body, Body::Accept { nonce: 9, .. }));
@@ -153,55 +95,28 @@ fn a_hello_that_does_not_fit_is_rejected_with_its_reason() {
 
 #[test]
 fn a_peer_that_says_nothing_or_nonsense_is_dropped() {
-    assert_eq!(
-        Producer::new(false).complaint(),
-        "the peer was silent for 5s"
-    );
+    assert_eq!(Producer::new(false).complaint(), "the peer was silent for 5s");
 
     let mut producer = Producer::new(false);
     assert_eq!(producer.answer(b"GET / HTTP/1.1").version, V1_0);
-    assert_eq!(
-        producer.complaint(),
-        "the peer sent a header with a wrong magic number"
-    );
+    assert_eq!(producer.complaint(), "the peer sent a header with a wrong magic number");
 }
 
 #[test]
 fn a_receiver_that_breaks_the_rules_costs_no_slot() {
-    let credit = |released, delivered| Body::Credit {
-        released,
-        delivered,
-    };
+    let credit = |released, delivered| Body::Credit { released, delivered };
     for (version, stale, body, complaint) in [
         (V1_1, 0, credit(3, 3), "more credit than it has"),
         (V1_1, 0, credit(2, 1), "more credit than it has"),
         (V1_1, 1, credit(0, 0), "a message of a stale epoch"),
-        (
-            V1_0,
-            0,
-            credit(0, 0),
-            "a message of another version than its session's",
-        ),
-        (
-            V1_1,
-            0,
-            Body::EosAck { delivered: 2 },
-            "a control message out of turn",
-        ),
+        (V1_0, 0, credit(0, 0), "a message of another version than its session's"),
+        (V1_1, 0, Body::EosAck { delivered: 2 }, "a control message out of turn"),
     ] {
         let (mut producer, pool) = (Producer::new(true), Pool::new(3));
         (0..3).for_each(|sequence| producer.dispatcher.push(sequence, pool.take(sequence)));
-        let epoch = producer
-            .answer(&hello(V1_1, request(V1_1, 2)).encode())
-            .epoch;
+        let epoch = producer.answer(&hello(V1_1, request(V1_1, 2)).encode()).epoch;
         let answer = producer.answer(&control(version, epoch ^ stale, body).encode());
-        assert!(matches!(
-            answer.body,
-            Body::Reject {
-                reason: Reason::Violation,
-                ..
-            }
-        ));
+        assert!(matches!(answer.body, Body::Reject { reason: Reason::Violation, .. }));
         assert_eq!(producer.complaint(), format!("the peer sent {complaint}"));
 
         let stats = producer.dispatcher.stats();
@@ -220,46 +135,19 @@ struct Receiver {
 }
 
 const EPOCH: u64 = 7;
-const FIRST: Data = Data {
-    version: V1_0,
-    epoch: EPOCH,
-    sequence: 5,
-    ordinal: 0,
-    bytes: IMAGE_BYTES as u32,
-};
+const FIRST: Data =
+    Data { version: V1_0, epoch: EPOCH, sequence: 5, ordinal: 0, bytes: IMAGE_BYTES as u32 };
 
 impl Receiver {
     fn new(nonce_error: u64) -> Self {
         let ([ours, mut peer], now) = (FakeLink::pair(), Instant::now());
-        let intake = Intake::new(
-            ours,
-            V1_0,
-            MemoryKind::Pinned,
-            request(V1_0, 2),
-            TIMEOUT,
-            now,
-        );
-        let Body::Hello { nonce, terms } = last_control(&mut peer).body else {
-            panic!("no HELLO")
-        };
-        let accept = Body::Accept {
-            nonce: nonce ^ nonce_error,
-            terms,
-        };
-        peer.send(
-            CONTROL_ID,
-            &control(V1_0, EPOCH, accept).encode(),
-            Vec::new(),
-        );
+        let intake = Intake::new(ours, V1_0, MemoryKind::Pinned, request(V1_0, 2), TIMEOUT, now);
+        let Body::Hello { nonce, terms } = last_control(&mut peer).body else { panic!("no HELLO") };
+        let accept = Body::Accept { nonce: nonce ^ nonce_error, terms };
+        peer.send(CONTROL_ID, &control(V1_0, EPOCH, accept).encode(), Vec::new());
         let (pool, mut shelf) = (Pool::new(8), Shelf::new(2));
         (0..2).for_each(|index| shelf.put(pool.take(index).unwrap()));
-        Self {
-            intake,
-            shelf,
-            peer,
-            pool,
-            now,
-        }
+        Self { intake, shelf, peer, pool, now }
     }
 
     fn send(&mut self, data: Data, images: usize) {
@@ -280,55 +168,16 @@ impl Receiver {
 
 #[test]
 fn a_bad_image_is_refused_before_it_takes_a_slot() {
-    let second = Data {
-        sequence: 6,
-        ordinal: 1,
-        ..FIRST
-    };
+    let second = Data { sequence: 6, ordinal: 1, ..FIRST };
     for (data, images, complaint) in [
         (Data { epoch: 8, ..second }, 1, "a message of a stale epoch"),
         (second, 0, "an image without rendezvous"),
         (second, 2, "an image of the wrong length"),
-        (
-            Data {
-                bytes: 2 * second.bytes,
-                ..second
-            },
-            2,
-            "an image of the wrong length",
-        ),
-        (
-            Data {
-                ordinal: 2,
-                ..second
-            },
-            1,
-            "an admission ordinal out of order",
-        ),
-        (
-            Data {
-                sequence: 5,
-                ..second
-            },
-            1,
-            "a sequence number out of order or range",
-        ),
-        (
-            Data {
-                sequence: IMAGES,
-                ..second
-            },
-            1,
-            "a sequence number out of order or range",
-        ),
-        (
-            Data {
-                sequence: u64::MAX,
-                ..second
-            },
-            1,
-            "a sequence number out of order or range",
-        ),
+        (Data { bytes: 2 * second.bytes, ..second }, 2, "an image of the wrong length"),
+        (Data { ordinal: 2, ..second }, 1, "an admission ordinal out of order"),
+        (Data { sequence: 5, ..second }, 1, "a sequence number out of order or range"),
+        (Data { sequence: IMAGES, ..second }, 1, "a sequence number out of order or range"),
+        (Data { sequence: u64::MAX, ..second }, 1, "a sequence number out of order or range"),
     ] {
         let mut receiver = Receiver::new(0);
         receiver.send(FIRST, 1);
@@ -341,38 +190,15 @@ fn a_bad_image_is_refused_before_it_takes_a_slot() {
 #[test]
 fn a_producer_that_overruns_or_miscounts_is_refused() {
     let mut receiver = Receiver::new(0);
-    (0..3).for_each(|i| {
-        receiver.send(
-            Data {
-                sequence: i,
-                ordinal: i,
-                ..FIRST
-            },
-            1,
-        )
-    });
-    assert_eq!(
-        receiver.complaint(),
-        "the peer sent an image without credit"
-    );
+    (0..3).for_each(|i| receiver.send(Data { sequence: i, ordinal: i, ..FIRST }, 1));
+    assert_eq!(receiver.complaint(), "the peer sent an image without credit");
 
     for (generated, admitted, dropped) in [(9, 1, 8), (IMAGES, 1, 1), (IMAGES, 0, IMAGES)] {
         let mut receiver = Receiver::new(0);
         receiver.send(FIRST, 1);
-        let eos = control(
-            V1_0,
-            EPOCH,
-            Body::Eos {
-                generated,
-                admitted,
-                dropped,
-            },
-        );
+        let eos = control(V1_0, EPOCH, Body::Eos { generated, admitted, dropped });
         receiver.peer.send(CONTROL_ID, &eos.encode(), Vec::new());
-        assert_eq!(
-            receiver.complaint(),
-            "the peer sent an EOS with the wrong counts"
-        );
+        assert_eq!(receiver.complaint(), "the peer sent an EOS with the wrong counts");
     }
 
     assert_eq!(

@@ -33,14 +33,10 @@ impl Pool {
     /// A free slot that holds `content`, in ring order where that is possible.
     pub fn take(self: &Rc<Self>, content: u64) -> Option<FakeSlot> {
         let mut free = self.free.borrow_mut();
-        let index = free
-            .take(&(content as usize % self.contents.len()))
-            .or_else(|| free.pop_first())?;
+        let index =
+            free.take(&(content as usize % self.contents.len())).or_else(|| free.pop_first())?;
         self.contents[index].set(content);
-        Some(FakeSlot {
-            pool: self.clone(),
-            index,
-        })
+        Some(FakeSlot { pool: self.clone(), index })
     }
 
     pub fn is_whole(&self) -> bool {
@@ -62,10 +58,7 @@ impl Slot for FakeSlot {
 
 impl Drop for FakeSlot {
     fn drop(&mut self) {
-        assert!(
-            self.pool.free.borrow_mut().insert(self.index),
-            "a slot retired twice"
-        );
+        assert!(self.pool.free.borrow_mut().insert(self.index), "a slot retired twice");
     }
 }
 
@@ -109,15 +102,10 @@ impl Link for FakeLink {
             payload_bytes: payload.len() * IMAGE_BYTES,
             rendezvous,
         };
-        let sources = payload
-            .iter()
-            .map(|slot| (slot.pool.clone(), slot.index))
-            .collect();
+        let sources = payload.iter().map(|slot| (slot.pool.clone(), slot.index)).collect();
         let done = Rc::new(Cell::new(!rendezvous));
         self.sends.push_back((payload, done.clone()));
-        self.outgoing
-            .borrow_mut()
-            .push_back((message, Rendezvous { sources, done }));
+        self.outgoing.borrow_mut().push_back((message, Rendezvous { sources, done }));
     }
 
     fn receive(&mut self, slots: Vec<FakeSlot>) {
@@ -142,10 +130,7 @@ impl Link for FakeLink {
             return Ok(Some(Event::Sent(slots)));
         }
         match Rc::strong_count(&self.incoming) {
-            1 => Err(Error::Status {
-                action: "the connection failed",
-                status: "reset".into(),
-            }),
+            1 => Err(Error::Status { action: "the connection failed", status: "reset".into() }),
             _ => Ok(None),
         }
     }

@@ -84,15 +84,7 @@ impl World {
         let receiver = |&(version, slots)| {
             let (pool, mut shelf) = (Pool::new(slots), Shelf::new(slots));
             std::iter::from_fn(|| pool.take(0)).for_each(|slot| shelf.put(slot));
-            Receiver {
-                version,
-                slots,
-                pool,
-                shelf,
-                intake: None,
-                held: Vec::new(),
-                last: None,
-            }
+            Receiver { version, slots, pool, shelf, intake: None, held: Vec::new(), last: None }
         };
         Self {
             now: Instant::now(),
@@ -135,15 +127,11 @@ impl World {
             Action::Release { who, from, images } => {
                 let Receiver { held, shelf, .. } = &mut self.receivers[who];
                 let from = from % held.len().max(1);
-                held.drain(from..held.len().min(from + images))
-                    .for_each(|slot| shelf.put(slot));
+                held.drain(from..held.len().min(from + images)).for_each(|slot| shelf.put(slot));
             }
             Action::Connect(who) => self.connect(who),
             Action::Leave(who) => {
-                self.receivers[who]
-                    .intake
-                    .as_mut()
-                    .map(|intake| intake.leave(self.now));
+                self.receivers[who].intake.as_mut().map(|intake| intake.leave(self.now));
             }
             Action::Kill(who) => self.disconnect(who),
             Action::Freeze { who, ticks } => (0..ticks).for_each(|_| {
@@ -158,18 +146,9 @@ impl World {
         let held = receiver.shelf.held() as u32;
         if receiver.intake.is_none() && (held == 0 || receiver.version == Version::V1_1) {
             let [ours, theirs] = FakeLink::pair();
-            let terms = Terms {
-                held,
-                ..request(receiver.version, receiver.slots)
-            };
-            let intake = Intake::new(
-                ours,
-                receiver.version,
-                MemoryKind::Pinned,
-                terms,
-                TIMEOUT,
-                self.now,
-            );
+            let terms = Terms { held, ..request(receiver.version, receiver.slots) };
+            let intake =
+                Intake::new(ours, receiver.version, MemoryKind::Pinned, terms, TIMEOUT, self.now);
             receiver.intake = Some(intake);
             self.producer.connect(theirs, self.now);
         }
@@ -191,14 +170,8 @@ impl World {
             Ok(Outcome::Delivered { sequence, slots }) => {
                 for (sequence, slot) in (sequence..).zip(slots) {
                     assert_eq!(slot.content().get(), sequence, "another image's pixels");
-                    assert!(
-                        self.received.insert(sequence),
-                        "an image was delivered twice"
-                    );
-                    assert!(
-                        receiver.last.replace(sequence) < Some(sequence),
-                        "out of order"
-                    );
+                    assert!(self.received.insert(sequence), "an image was delivered twice");
+                    assert!(receiver.last.replace(sequence) < Some(sequence), "out of order");
                     receiver.held.push(slot);
                 }
             }
@@ -216,11 +189,7 @@ impl World {
         self.now += TICK;
         self.apply(Action::StepProducer);
         for who in (0..self.receivers.len()).filter(|&who| Some(who) != frozen) {
-            self.apply(Action::Release {
-                who,
-                from: 0,
-                images: usize::MAX,
-            });
+            self.apply(Action::Release { who, from: 0, images: usize::MAX });
             self.apply(Action::StepReceiver { who, steps: 200 });
         }
     }
@@ -239,36 +208,23 @@ impl World {
         }
         assert!(self.producer.is_done() && self.pool.is_whole());
         let stats = self.producer.stats();
-        assert_eq!(
-            stats.generated,
-            stats.delivered + stats.dropped + stats.unknown
-        );
+        assert_eq!(stats.generated, stats.delivered + stats.dropped + stats.unknown);
         assert_eq!(stats.admitted, stats.delivered + stats.unknown);
         assert!((stats.delivered..=stats.admitted).contains(&(self.received.len() as u64)));
         if self.producer.overflow == Overflow::Wait {
             assert_eq!(stats.dropped, stats.failed);
         }
         let misspoke = |fault: &&Fault| {
-            matches!(
-                fault,
-                Fault::Malformed(_) | Fault::Violation(_) | Fault::Refused { .. }
-            )
+            matches!(fault, Fault::Malformed(_) | Fault::Violation(_) | Fault::Refused { .. })
         };
-        assert!(
-            self.faults.iter().find(misspoke).is_none(),
-            "{:?}",
-            self.faults
-        );
+        assert!(self.faults.iter().find(misspoke).is_none(), "{:?}", self.faults);
     }
 }
 
 fn settings() -> impl Strategy<Value = (Overflow, Vec<(Version, usize)>)> {
     let version = prop::sample::select(&[Version::V1_0, Version::V1_1, Version::V1_1]);
     let overflow = prop::sample::select(&[Overflow::Drop, Overflow::Wait]);
-    (
-        overflow,
-        prop::collection::vec((version, 1..40_usize), RECEIVERS),
-    )
+    (overflow, prop::collection::vec((version, 1..40_usize), RECEIVERS))
 }
 
 proptest! {
@@ -331,17 +287,11 @@ fn a_frozen_receiver_is_dropped_at_the_deadline() {
     let ticks = TIMEOUT.div_duration_f32(TICK) as u32;
     for version in [Version::V1_0, Version::V1_1] {
         let mut world = connected(Overflow::Drop, &[(version, 4)]);
-        world.apply(Action::Freeze {
-            who: 0,
-            ticks: ticks - 3,
-        });
+        world.apply(Action::Freeze { who: 0, ticks: ticks - 3 });
         assert_eq!(world.producer.stats().receivers, 1);
         world.apply(Action::Freeze { who: 0, ticks: 4 });
         let stats = world.producer.stats();
-        assert_eq!(
-            (stats.receivers, stats.receivers_lost, stats.unknown),
-            (0, 1, 4)
-        );
+        assert_eq!((stats.receivers, stats.receivers_lost, stats.unknown), (0, 1, 4));
         assert!(world.pool.is_whole());
     }
 }
@@ -355,9 +305,5 @@ fn heartbeats_keep_a_quiet_stream_and_a_full_receiver_connected() {
         world.apply(Action::StepProducer);
         world.apply(Action::StepReceiver { who: 0, steps: 9 });
     }
-    assert!(
-        world.faults.is_empty() && world.received.len() == 1,
-        "{:?}",
-        world.faults
-    );
+    assert!(world.faults.is_empty() && world.received.len() == 1, "{:?}", world.faults);
 }
