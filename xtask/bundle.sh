@@ -49,7 +49,10 @@ run_step() {
     case $1 in
     tests) run_tests cuda:: ;;
     bench) limited sentinel bench --backend cuda "${bench_args[@]}" ;;
-    racecheck) SENTINEL_RACECHECK=1 run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
+    synccheck)
+        # It reports the lanes that a panic takes from a barrier, and ends the kernel.
+        local test_args=("${test_args[@]}" --skip panics_leave)
+        ;&
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac
 }

@@ -175,9 +175,6 @@ impl Shared {
                 patience_ns: nanoseconds(patience),
                 backoff_first_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.first)),
                 backoff_last_ns: backoff.map_or(0, |backoff| nanoseconds(backoff.last)),
-                escorted: (backend == Backend::Cuda
-                    && std::env::var_os("SENTINEL_RACECHECK").is_some())
-                .into(),
             };
             self.write_to_device(context + offset_of!(Context, settings) as u64, &settings)?;
         }

@@ -30,7 +30,7 @@ pub const RESUMED: u32 = 6;
 
 /// In [`BlockMemory::alarm`]: a command of the current order has a fault on record.
 pub const FAULTED: u32 = 1;
-/// In [`BlockMemory::alarm`]: the workers have ended their step and exited.
+/// In [`BlockMemory::alarm`]: the workers have ended their step and take no more orders.
 pub const LEFT: u32 = 2;
 
 /// As the workers' progress: they are through with the order, or have left.
@@ -232,8 +232,6 @@ pub struct BlockMemory {
     /// Not 0 once a poller has seen the packet.
     pub found: Flag,
     pub survey: Local<Survey>,
-    /// The barrier that the lead is about to go to.
-    pub errand: Local<u32>,
     /// Where the workers go on after lane 0 has run alone, or 0 if they leave.
     pub resume: Local<u32>,
 }

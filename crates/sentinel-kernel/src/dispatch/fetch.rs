@@ -4,7 +4,6 @@
 //! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
 
 use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
-use super::escort;
 use super::poll::{self, STARTED, Survey};
 use crate::arch;
 use crate::wire::{
@@ -67,7 +66,7 @@ impl Fetchers {
     #[inline(always)]
     fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
         arch::block_memory().request.set(Request { ring, position, at, task });
-        escort::pass::<REQUESTED>();
+        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
     }
 
     #[inline(always)]
@@ -133,7 +132,7 @@ impl Fetchers {
     /// Waits for the packets that were requested, whatever their tags.
     #[inline(always)]
     pub fn wait(self) {
-        escort::pass::<ANSWERED>();
+        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
     }
 
     #[inline(always)]
@@ -141,7 +140,7 @@ impl Fetchers {
         arch::block_memory()
             .request
             .set(Request { task: Task::GO_HOME, ..arch::block_memory().request.get() });
-        escort::pass::<REQUESTED>();
+        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
     }
 }
 

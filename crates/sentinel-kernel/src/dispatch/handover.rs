@@ -1,7 +1,8 @@
 //! How the lead gives the workers an order, and accounts for what they did with it.
 
-use super::block::{FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing};
-use super::escort;
+use super::block::{
+    FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing, handover_threads,
+};
 use super::lead::Lead;
 use crate::arch::{self, block_memory};
 use crate::wire::{Control, Desk, Link, MAX_QUEUES};
@@ -43,7 +44,7 @@ impl Lead {
         let memory = block_memory();
         memory.first.copy_from(memory.place(order.start()));
         self.prepare(order);
-        escort::pass::<ORDERED>();
+        arch::barrier_sync::<ORDERED>(handover_threads());
     }
 
     /// Sees the current order through, and accounts for what the workers got done.
@@ -93,11 +94,10 @@ impl Lead {
     /// Waits for the end of the current order, and takes its alarm.
     #[inline(always)]
     pub fn await_workers(&self) -> u32 {
-        escort::pass::<FINISHED>();
+        arch::barrier_sync::<FINISHED>(handover_threads());
         let alarm = block_memory().alarm.get();
         if alarm != 0 {
             block_memory().alarm.set(0);
-            self.workers_gone.set(alarm & LEFT != 0);
             self.leaving.raise_if(alarm & LEFT != 0);
         }
         alarm

@@ -3,9 +3,8 @@
 //! This file has its outer loop: which queue to poll, and when to park. `drain` runs a queue that
 //! has work, `handover` deals with the workers, and `grid` with the other blocks.
 
-use super::block::{ORDERED, Order, Switch};
+use super::block::{ORDERED, Order, Switch, handover_threads};
 use super::crew::{self, Member, News};
-use super::escort;
 use super::fetch::Fetchers;
 use super::ledger::Ledger;
 use crate::arch::{self, Local};
@@ -34,8 +33,6 @@ pub struct Lead {
     pub parted: Switch,
     /// The launch is over for this block.
     pub leaving: Switch,
-    pub workers_gone: Switch,
-    pub escorted: Switch,
     /// Whether the other blocks are waiting for this one's first turn.
     owed: Switch,
 }
@@ -45,8 +42,6 @@ impl Lead {
     #[inline(always)]
     pub fn serve(&self, launch: Launch) {
         self.launch.set(launch);
-        self.workers_gone.set(false);
-        self.escorted.set(launch.context.get().settings.escorted != 0);
         if self.member.enrol(launch) {
             self.set_up(launch);
             self.run(launch);
@@ -54,11 +49,8 @@ impl Lead {
             self.save(launch);
         }
         Fetchers.dismiss();
-        if !self.workers_gone.get() {
-            arch::block_memory().first.mark();
-            escort::pass::<ORDERED>();
-        }
-        escort::dismiss();
+        arch::block_memory().first.mark();
+        arch::barrier_sync::<ORDERED>(handover_threads());
         crew::depart(launch);
     }
 

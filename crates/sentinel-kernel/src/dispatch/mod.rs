@@ -13,7 +13,6 @@
 mod block;
 mod crew;
 mod drain;
-mod escort;
 mod execute;
 mod fetch;
 mod grid;
@@ -42,7 +41,6 @@ pub use meeting::{meet_block, meet_warp, panicked};
 pub unsafe fn run<T: Table>(launch: Launch) {
     match arch::warp_index() {
         0 if arch::thread_index().is_multiple_of(WARP) => arch::block_memory().lead.serve(launch),
-        0 if launch.context.get().settings.escorted != 0 => escort::serve(),
         0 => {}
         warp @ 1..=FETCH_WARPS => fetch::serve(launch, warp - 1),
         _ => worker::serve::<T>(launch),

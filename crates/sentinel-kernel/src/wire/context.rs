@@ -64,8 +64,6 @@ pub struct Settings {
     pub backoff_first_ns: u64,
     /// The longest pause between idle polls.
     pub backoff_last_ns: u64,
-    /// Not 0 to send whole warps to every barrier, which racecheck needs. Only for a GPU.
-    pub escorted: u64,
 }
 
 /// One block's own part of device memory. It starts zeroed.

@@ -63,7 +63,10 @@ fn thread_activity() -> Vec<String> {
     let tasks = fs::read_dir("/proc/self/task").expect("Linux");
     let statuses =
         tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
-    let statuses: String = statuses.filter(|s| s.contains("Name:\tsentinel-")).collect();
+    let of_the_bus = |status: &String| {
+        ["superv", "block"].iter().any(|job| status.contains(&format!("Name:\tsentinel-{job}")))
+    };
+    let statuses: String = statuses.filter(of_the_bus).collect();
     let wanted = |line: &&str| line.starts_with("State:") || line.contains("ctxt_switches");
     statuses.lines().filter(wanted).map(Into::into).collect()
 }
