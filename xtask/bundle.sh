@@ -50,8 +50,8 @@ run_step() {
     tests) run_tests cuda:: ;;
     bench) limited sentinel bench --backend cuda "${bench_args[@]}" ;;
     synccheck)
-        # It reports the lanes that a panic takes from a barrier, and ends the kernel.
-        local test_args=("${test_args[@]}" --skip panics_leave)
+        # It ends a kernel in which part of a warp has failed: see docs/testing.md.
+        local test_args=("${test_args[@]}" --skip each_kind_of_failure)
         ;&
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac

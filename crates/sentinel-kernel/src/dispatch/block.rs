@@ -27,6 +27,8 @@ pub const REQUESTED: u32 = 4;
 pub const ANSWERED: u32 = 5;
 /// Ends a step in which lane 0 ran alone.
 pub const RESUMED: u32 = 6;
+/// Every role is done with shared memory, and may exit.
+pub const ENDED: u32 = 7;
 
 /// In [`BlockMemory::alarm`]: a command of the current order has a fault on record.
 pub const FAULTED: u32 = 1;

@@ -7,7 +7,9 @@
 
 use core::panic::Location;
 
-use super::block::{FAULTED, FINISHED, LEFT, ORDERED, RESUMED, STEP, THROUGH, handover_threads};
+use super::block::{
+    ENDED, FAULTED, FINISHED, LEFT, ORDERED, RESUMED, STEP, THROUGH, handover_threads,
+};
 use crate::wire::{Cause, SERVICE_THREADS, WARP};
 use crate::{Fault, arch};
 
@@ -147,7 +149,8 @@ fn leave() -> ! {
     memory.alarm.raise(LEFT);
     memory.progress.get().get().set_if(true, THROUGH);
     arch::barrier_sync::<FINISHED>(handover_threads());
-    // The lead ends every launch here, whether or not the workers gave up early.
+    // Every launch ends with these two, whether or not the workers gave up early.
     arch::barrier_sync::<ORDERED>(handover_threads());
+    arch::barrier_sync::<ENDED>(arch::thread_count());
     arch::exit()
 }

@@ -41,8 +41,9 @@ pub use meeting::{meet_block, meet_warp, panicked};
 pub unsafe fn run<T: Table>(launch: Launch) {
     match arch::warp_index() {
         0 if arch::thread_index().is_multiple_of(WARP) => arch::block_memory().lead.serve(launch),
-        0 => {}
+        0 => return,
         warp @ 1..=FETCH_WARPS => fetch::serve(launch, warp - 1),
         _ => worker::serve::<T>(launch),
     }
+    arch::barrier_sync::<{ block::ENDED }>(arch::thread_count());
 }

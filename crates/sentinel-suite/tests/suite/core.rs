@@ -16,8 +16,7 @@ cases![
     a_wave_mixes_handlers_and_scopes,
     queues_pass_a_buffer_round,
     the_largest_commands_cross_the_end_of_the_ring,
-    returned_faults_leave_the_bus_working,
-    panics_leave_the_bus_working,
+    each_kind_of_failure_leaves_the_bus_working,
 ];
 
 fn open(rig: &Rig, blocks: u32) -> Result<Bus<Tests>> {
@@ -136,25 +135,18 @@ fn the_largest_commands_cross_the_end_of_the_ring(rig: &Rig) -> Result {
     Ok(())
 }
 
-fn returned_faults_leave_the_bus_working(rig: &Rig) -> Result {
-    go_on_after(rig, Cause::Returned, |last| {
-        [Mistake::Fail.by(last..last + 1, false), Mistake::Fail.by(0..last + 1, true)]
-    })
-}
-
-/// The bundle keeps this from synccheck, which reports the lanes that a panic takes from a barrier.
-fn panics_leave_the_bus_working(rig: &Rig) -> Result {
-    go_on_after(rig, Cause::Panicked, |last| {
-        [Mistake::Overrun.by(last..last + 1, false), Mistake::Panic.by(0..20, false)]
-    })
-}
-
-/// Sends the plots for each scope's last lane, with a step behind each.
-fn go_on_after(rig: &Rig, cause: Cause, plots: fn(u32) -> [Plot; 2]) -> Result {
+/// The bundle keeps this from synccheck, which reports a warp that reaches a barrier in pieces.
+fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
     let mut bus = open(rig, 2)?;
     let (mut buffer, mut salts) = (bus.zeroed(Memory::Device, 130)?, 0..0);
     for scope in Scope::ALL {
-        for plot in plots(scope.lanes(bus.config()) - 1) {
+        let last = scope.lanes(bus.config()) - 1;
+        for (plot, cause) in [
+            (Mistake::Fail.by(last..last + 1, false), Cause::Returned),
+            (Mistake::Fail.by(0..last + 1, true), Cause::Returned),
+            (Mistake::Overrun.by(last..last + 1, false), Cause::Panicked),
+            (Mistake::Panic.by(0..20, false), Cause::Panicked),
+        ] {
             on!(scope, bus.submit(Misbehave(buffer.write(), plot)))?;
             let next = on!(scope, bus.submit(Step(buffer.write(), salts.end)))?;
             salts.end += 1;
