@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Child};
 use std::{mem, thread};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use sentinel_host::{Error, Memory, Nop, Residency};
 use sentinel_suite::*;
@@ -93,7 +93,11 @@ fn flooding(rig: &Rig, then: fn()) -> Result<Child> {
     })
 }
 
+#[allow(unsafe_code)]
 fn ctrl_c_ends_a_flood(rig: &Rig) -> Result {
+    // A shell's background jobs start with this signal ignored.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
     let mut child = flooding(rig, || thread::sleep(patience()))?;
     BufReader::new(child.stdout.as_mut().expect("piped")).read_line(&mut String::new())?;
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT)?;
