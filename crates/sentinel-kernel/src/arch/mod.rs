@@ -11,6 +11,7 @@ mod ptx;
 #[cfg(target_arch = "nvptx64")]
 pub use ptx::*;
 
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 
 /// A word in pinned memory, which the host or another device may share.
@@ -75,4 +76,23 @@ pub enum Update {
     Or,
     Xor,
     Swap,
+}
+
+/// Relaxed atomic accesses to a number.
+pub trait AtomicAccess: bytemuck::Pod {
+    fn load(cell: &UnsafeCell<Self>) -> Self;
+    fn store(cell: &UnsafeCell<Self>, value: Self);
+    /// Returns the old value.
+    fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self;
+    /// Returns the old value.
+    fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self;
+}
+
+/// The operations on a float that IEEE 754 defines exactly.
+pub trait ExactMaths {
+    fn sqrt(x: Self) -> Self;
+    fn mul_add(x: Self, a: Self, b: Self) -> Self;
+    fn round_ties_even(x: Self) -> Self;
+    fn floor(x: Self) -> Self;
+    fn ceil(x: Self) -> Self;
 }

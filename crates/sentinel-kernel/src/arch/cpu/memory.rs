@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicU64, fence};
 use loom::sync::atomic::{AtomicU64, fence};
 
 use super::scheduler::{Pause, pause};
-use crate::arch::Update;
+use crate::arch::{AtomicAccess, Update};
 
 /// The shared memory that the GPU half skips before a block's own.
 pub const SHARED_OFFSET: usize = 16;
@@ -191,16 +191,6 @@ impl Unit {
 
 pub fn release_fence() {
     fence(AcqRel);
-}
-
-/// Relaxed atomic accesses to a number.
-pub trait AtomicAccess: bytemuck::Pod {
-    fn load(cell: &UnsafeCell<Self>) -> Self;
-    fn store(cell: &UnsafeCell<Self>, value: Self);
-    /// Returns the old value.
-    fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self;
-    /// Returns the old value.
-    fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self;
 }
 
 macro_rules! atomic_access {

@@ -6,6 +6,8 @@ mod scheduler;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use super::ExactMaths;
+
 pub use memory::*;
 pub use scheduler::{CpuBlock, block_memory, scratch, thread_count, thread_index};
 use scheduler::{Meeting, Pause, pause};
@@ -77,15 +79,6 @@ pub fn warp_sync() {}
 /// Prints a line to standard output.
 pub fn print_line(text: core::fmt::Arguments<'_>) {
     std::println!("{text}");
-}
-
-/// The operations on a float that IEEE 754 defines exactly.
-pub trait ExactMaths {
-    fn sqrt(x: Self) -> Self;
-    fn mul_add(x: Self, a: Self, b: Self) -> Self;
-    fn round_ties_even(x: Self) -> Self;
-    fn floor(x: Self) -> Self;
-    fn ceil(x: Self) -> Self;
 }
 
 macro_rules! exact_maths {

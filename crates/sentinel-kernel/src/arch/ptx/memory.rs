@@ -4,7 +4,7 @@ use core::arch::{asm, global_asm};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 
-use crate::arch::Update;
+use crate::arch::{AtomicAccess, Update};
 use crate::dispatch::BlockMemory;
 
 // Declared inside `asm!`, it would be allocated once for each inlined copy.
@@ -330,16 +330,6 @@ impl Unit {
 pub fn release_fence() {
     // SAFETY: only orders accesses.
     unsafe { asm!("fence.acq_rel.sys;") }
-}
-
-/// Relaxed atomic accesses to a number in global or shared memory.
-pub trait AtomicAccess: bytemuck::Pod {
-    fn load(cell: &UnsafeCell<Self>) -> Self;
-    fn store(cell: &UnsafeCell<Self>, value: Self);
-    /// Returns the old value.
-    fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self;
-    /// Returns the old value.
-    fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self;
 }
 
 macro_rules! atomic_access {

@@ -8,6 +8,8 @@ mod memory;
 use core::arch::asm;
 use core::fmt::{self, Write};
 
+use super::ExactMaths;
+
 pub use memory::*;
 
 /// How long the lead may keep finished work unpublished while more is running. A release costs
@@ -151,15 +153,6 @@ pub fn ballot(vote: bool) -> u32 {
 pub fn warp_sync() {
     // SAFETY: as in `ballot`.
     unsafe { asm!("bar.warp.sync -1;") }
-}
-
-/// The operations on a float that have an exact instruction.
-pub trait ExactMaths {
-    fn sqrt(x: Self) -> Self;
-    fn mul_add(x: Self, a: Self, b: Self) -> Self;
-    fn round_ties_even(x: Self) -> Self;
-    fn floor(x: Self) -> Self;
-    fn ceil(x: Self) -> Self;
 }
 
 macro_rules! exact_maths {
