@@ -2,14 +2,15 @@
 
 use crate::error::{Error, Result};
 
-/// The driver supplies this one.
-const PRINTF: &str = "vprintf";
+/// The functions that the driver supplies.
+const BUILT_IN: [&str; 2] = ["vprintf", "cudaGraphSetConditional"];
 const ORDERINGS: [&str; 4] = ["relaxed", "acquire", "release", "acq_rel"];
 
 pub(crate) fn check(ptx: &str) -> Result<()> {
     let code = ptx.lines().filter_map(|line| line.split("//").next());
     for statement in code.flat_map(|line| line.split([';', '{'])) {
-        if let Some(symbol) = imported_symbol(statement).filter(|&symbol| symbol != PRINTF) {
+        if let Some(symbol) = imported_symbol(statement).filter(|symbol| !BUILT_IN.contains(symbol))
+        {
             return Err(Error::Unresolved(symbol.to_owned()));
         }
         if let Some(instruction) = unordered_atomic(statement) {
@@ -50,7 +51,7 @@ mod tests {
             ".extern .shared .align 16 .b8 pool[];",
             "\tatom.relaxed.gpu.global.add.u32 %r1, [%rd1], 1;",
             "{ .reg .pred p; @p red.release.cta.shared.or.b32 [%r1], 1; }",
-            "\tbarrier.red.popc.u32 %r1, 0, p; // atom.add",
+            "\tbarrier.sync 1, %r1; // atom.add",
         ] {
             assert!(check(ptx).is_ok(), "{ptx}");
         }

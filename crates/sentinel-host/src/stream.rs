@@ -72,9 +72,6 @@ impl<T: Table> Queue<T> {
     /// Has the later work of `stream` wait until a command has finished, well or badly.
     ///
     /// This ends the current launch at that command, which takes tens of microseconds.
-    ///
-    /// Each panic before then takes another launch, and up to eight are enqueued ahead of the stream.
-    /// A ninth panic deadlocks with a call that frees memory or loads a module meanwhile.
     pub fn hold_stream<'s>(&self, stream: impl Into<CudaStream<'s>>, ticket: Ticket) -> Result<()> {
         let (gpu, channel, stream) = (self.gpu()?, self.channel_of(ticket)?, stream.into().0);
         if channel.completed() >= ticket.end {

@@ -30,7 +30,7 @@
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(asm_experimental_arch, allow_internal_unstable),
+    feature(abi_ptx, asm_experimental_arch, allow_internal_unstable),
     allow(internal_features)
 )]
 

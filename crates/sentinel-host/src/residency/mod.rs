@@ -20,10 +20,6 @@ use crate::{Backend, Residency, Result, wait};
 /// How long a call that needs the device idle waits for a running command, before it gives up.
 const PAUSE_PATIENCE: Duration = Duration::from_millis(100);
 
-/// Each spare launch costs a few microseconds.
-#[cfg(feature = "cuda")]
-const MAX_SPARES: u64 = 8;
-
 impl Kernel for Shared {
     fn signals(&self) -> &Signals {
         &self.signals
@@ -88,7 +84,7 @@ impl Shared {
         if takes_all { self.while_parked(self.config.timeout, f)? } else { f() }
     }
 
-    /// Enqueues launches that end exactly at `goal`, and runs `then` before any other is enqueued.
+    /// Enqueues a launch that ends exactly at `goal`, and runs `then` before any other is enqueued.
     #[cfg(feature = "cuda")]
     pub fn launch_to(
         &self,
@@ -98,13 +94,7 @@ impl Shared {
     ) -> Result<()> {
         let launcher = self.interrupt(Duration::MAX)?;
         first()?;
-        // A panic ends a launch early, and its replacement could be stuck behind whoever waits for
-        // the goal. So a spare for each command that might panic goes ahead of them, and parks at
-        // once if it is not needed.
-        let pending: u64 = self.channels().map(|channel| channel.commands().1).sum();
-        let launched = (0..=pending.clamp(1, MAX_SPARES))
-            .try_for_each(|_| launcher.launch(self, Some(goal)))
-            .and_then(|()| then());
+        let launched = launcher.launch(self, Some(goal)).and_then(|()| then());
         drop(launcher);
         self.handshake.ring();
         launched

@@ -4,7 +4,7 @@
 //! a roll, and those present do all the work.
 
 use crate::arch::{self, Local};
-use crate::wire::{Crew, Launch, Link};
+use crate::wire::{Crew, Launch, Link, MAX_QUEUES};
 
 /// In [`Crew::roll`]: too late to join. In [`Crew::news`]: a block has left, so all must.
 const CLOSED: u64 = 1 << 63;
@@ -176,15 +176,22 @@ impl Member {
     }
 }
 
-/// Signs a block off, enrolled or not. The last tidies up and tells the host.
+/// Signs a block off, enrolled or not. The last tidies up and, unless the launch is to be repeated,
+/// tells the host.
 #[inline(always)]
 pub fn depart(launch: Launch) {
-    let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
+    let context = launch.context.get();
+    let (settings, crew) = (&context.settings, &context.crew);
     if crew.gone.add(1) + 1 == settings.blocks {
         let [a, b, c] = &crew.barriers;
         let words =
             [&crew.roll, &crew.present, &crew.served, &crew.gone, &crew.lock, &crew.news, a, b, c];
         words.iter().for_each(|word| word.store(0));
-        settings.signals.get().ended.release(launch.number);
+        if context.positions[launch.goal_queue as usize % MAX_QUEUES].load() < launch.goal {
+            context.repeats.add(1);
+        } else {
+            context.repeats.store(0);
+            settings.signals.get().ended.release(launch.number);
+        }
     }
 }

@@ -71,7 +71,8 @@ impl Lead {
         self.signals.set(context.settings.signals);
         // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
         // The number is scrambled, since every other launch may get no time.
-        let turn = (launch.number as u32).wrapping_mul(0x9e37_79b1) >> 16;
+        let turn =
+            ((launch.number + context.repeats.load()) as u32).wrapping_mul(0x9e37_79b1) >> 16;
         let starved = (context.starved.load() as u32).wrapping_sub(1);
         let owed = starved < MAX_QUEUES as u32 && queues >> starved & 1 != 0;
         self.open(if owed { starved } else { nth_queue(queues, turn) });

@@ -37,6 +37,8 @@ pub struct Context {
     pub(crate) deadline: DeviceWord,
     /// One more than the queue whose grid command the last launch ended before, or 0.
     pub(crate) starved: DeviceWord,
+    /// How often the current launch has ended short of its goal. While that is not 0, it runs again.
+    pub(crate) repeats: DeviceWord,
     pub(crate) crew: Crew,
 }
 
@@ -121,6 +123,18 @@ pub struct Launch {
     /// If not 0, the launch parks exactly when that position has completed, whatever the time.
     pub goal: u64,
 }
+
+impl Launch {
+    /// The parameters of the table's kernel, in order.
+    pub fn words(self) -> [u64; 6] {
+        let Self { context, number, queues, renews, goal_queue, goal } = self;
+        [context.address(), number, queues, renews, goal_queue, goal]
+    }
+}
+
+/// The kernel that follows a launch with a goal in the body of a graph's loop, and ends the loop once
+/// the goal is reached. Its parameters are the context and the loop's condition.
+pub const REPEATER: &str = "sentinel_repeater";
 
 /// How the blocks of one launch find each other. The last block to leave zeroes the words.
 #[repr(C)]

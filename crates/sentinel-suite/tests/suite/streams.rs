@@ -17,7 +17,9 @@ cases![
     lending_works_with_one_connection,
     lending_works_with_blocking_launches,
     lending_survives_a_panic,
-    lending_survives_eight_panics,
+    lending_survives_any_number_of_panics,
+    a_held_stream_needs_no_relaunch_from_the_host,
+    each_held_stream_waits_only_for_its_own_command,
     a_loan_lasts_even_if_its_closure_panics,
     the_cpu_backend_has_no_streams,
 ];
@@ -124,8 +126,53 @@ fn lending_survives_a_panic(rig: &Rig) -> Result {
     rig.apart(&ONE_CONNECTION, || alternate(rig, 1)).map(drop)
 }
 
-fn lending_survives_eight_panics(rig: &Rig) -> Result {
-    rig.apart(&ONE_CONNECTION, || alternate(rig, 8)).map(drop)
+fn lending_survives_any_number_of_panics(rig: &Rig) -> Result {
+    rig.apart(&ONE_CONNECTION, || alternate(rig, 200)).map(drop)
+}
+
+/// The panics, on this queue and on one that it follows, all come while a free waits for the stream.
+fn a_held_stream_needs_no_relaunch_from_the_host(rig: &Rig) -> Result {
+    const PANICS: u64 = 500;
+    let (kernels, mut bus) = (Kernels::load()?, rig.open()?);
+    let (mut other, mut latch) = (bus.queue()?, Latch::new(&bus)?);
+    let (mut buffer, plot) = (bus.zeroed(Memory::Device, LEN)?, Mistake::Panic.by(0..1, false));
+    let neighbour = Neighbour::new()?;
+    latch.hold(&mut bus)?;
+    for queue in [&mut other, &mut bus] {
+        for scope in Scope::ALL.iter().cycle().take(PANICS as usize) {
+            on!(scope, queue.submit(Misbehave(buffer.write(), plot)))?;
+        }
+    }
+    lend(&kernels, &mut bus, &mut buffer, 3)?;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(4 * BRIEFLY);
+            latch.open();
+        });
+        neighbour.disturb()
+    })?;
+    kernels.stream().synchronize()?;
+    assert_eq!(other.acknowledge(patience())?.map(|failure| failure.count), Some(PANICS));
+    assert!(bus.acknowledge(patience())?.is_some_and(|failure| failure.count >= PANICS));
+    assert_eq!(buffer.to_vec()?, [3; LEN]);
+    Ok(())
+}
+
+/// All the holds are enqueued before the first of their launches starts.
+fn each_held_stream_waits_only_for_its_own_command(rig: &Rig) -> Result {
+    let streams = [Kernels::load()?, Kernels::load()?, Kernels::load()?];
+    let mut bus = rig.open()?;
+    let mut latches = [Latch::new(&bus)?, Latch::new(&bus)?, Latch::new(&bus)?];
+    for (kernels, latch) in streams.iter().zip(&mut latches) {
+        let ticket = latch.hold(&mut bus)?;
+        bus.hold_stream(kernels.stream(), ticket)?;
+    }
+    for (still_held, (kernels, latch)) in [2, 1, 0].into_iter().zip(streams.iter().zip(&latches)) {
+        latch.open();
+        kernels.stream().synchronize()?;
+        assert_eq!(bus.pending(), still_held);
+    }
+    Ok(())
 }
 
 fn a_loan_lasts_even_if_its_closure_panics(rig: &Rig) -> Result {

@@ -1,14 +1,14 @@
-//! Cutting a crate's PTX down to one kernel.
+//! Cutting a crate's PTX down to the kernels of one bus.
 
-/// `ptx` without its kernels other than `entry`.
+/// `ptx` without its kernels other than `entries`.
 ///
 /// A crate's PTX has a kernel for each table of its own and of its dependencies, and the driver
 /// takes about a second to compile each.
-pub fn keep_only(ptx: &str, entry: &str) -> String {
+pub fn keep_only(ptx: &str, entries: &[&str]) -> String {
     let (mut skipping, mut depth) = (false, 0);
     let is_kept = |line: &&str| {
         if let Some(kernel) = line.strip_prefix(".visible .entry ") {
-            skipping = kernel.split('(').next() != Some(entry);
+            skipping = !entries.contains(&kernel.split('(').next().unwrap_or_default());
         }
         if !skipping {
             return true;
@@ -36,6 +36,6 @@ mod tests {
         let (data, function) = (".global .b8 text[2] = {1, 2};\n", ".func f()\n{\nret;\n}\n");
         let all =
             [data, &kernel("ours_too"), function, &kernel("ours"), &kernel("theirs")].concat();
-        assert_eq!(keep_only(&all, "ours"), [data, function, &kernel("ours")].concat());
+        assert_eq!(keep_only(&all, &["ours"]), [data, function, &kernel("ours")].concat());
     }
 }

@@ -3,19 +3,21 @@
 mod driver;
 mod entries;
 mod module;
+mod pursuit;
 
 use std::mem::ManuallyDrop;
-use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use cust::sys::{self, CUstream};
-use sentinel_kernel::wire::{Launch, MAX_QUEUES, SERVICE_THREADS};
+use sentinel_kernel::wire::{Launch, MAX_QUEUES};
 
 use super::Device;
+use crate::shared::lock;
 use crate::{Config, DeviceInfo, Error, Memory, Residency, Result};
 use driver::{Context, NOT_READY, OUT_OF_MEMORY, Stream, call, checked};
 use module::Kernel;
 pub use module::describe;
+use pursuit::Pursuit;
 
 const PINNED_FLAGS: u32 = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
 const REGISTER_FLAGS: u32 = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
@@ -24,14 +26,13 @@ pub struct Gpu {
     /// Dropped with the context entered.
     objects: ManuallyDrop<Objects>,
     context: Context,
-    blocks: u32,
-    threads: u32,
-    shared_bytes: u32,
     launch_blocks: bool,
     prints: bool,
 }
 
 struct Objects {
+    /// Made for the first launch with a goal.
+    pursuit: Mutex<Option<Pursuit>>,
     kernel: Kernel,
     launches: Stream,
     copies: Stream,
@@ -47,12 +48,11 @@ impl Gpu {
                 info.name
             )));
         }
-        let (threads, shared_bytes) =
-            (SERVICE_THREADS + config.lanes, module::shared_bytes(config.scratch_bytes));
         let context = Context::retain(config.device)?;
         let entered = context.enter()?;
         let objects = Objects {
-            kernel: Kernel::load(&entered, ptx, entry, threads, shared_bytes, info)?,
+            pursuit: Mutex::new(None),
+            kernel: Kernel::load(&entered, ptx, entry, config, info)?,
             launches: Stream::new(&entered)?,
             copies: Stream::new(&entered)?,
             gates: Default::default(),
@@ -60,9 +60,6 @@ impl Gpu {
         Ok(Self {
             objects: ManuallyDrop::new(objects),
             context,
-            blocks: config.blocks,
-            threads,
-            shared_bytes: shared_bytes as u32,
             launch_blocks: std::env::var_os("CUDA_LAUNCH_BLOCKING")
                 .is_some_and(|value| value != "0" && !value.is_empty()),
             prints: ptx.contains("vprintf"),
@@ -187,27 +184,33 @@ impl Device for Gpu {
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        let _entered = self.context.enter()?;
-        let Launch { context, number, queues, renews, goal_queue, goal } = launch;
-        let mut values = [context.address(), number, queues, renews, goal_queue, goal];
-        let mut parameters = values.each_mut().map(|value| ptr::from_mut(value).cast());
-        let (function, stream) = (self.objects.kernel.function, self.objects.launches.0);
-        // SAFETY: the parameters are those of `kernel_entry!`, and the caller promises their values.
-        unsafe {
-            call!(cuLaunchKernel(
-                function,
-                self.blocks,
-                1,
-                1,
-                self.threads,
-                1,
-                1,
-                self.shared_bytes,
-                stream,
-                parameters.as_mut_ptr(),
-                ptr::null_mut()
-            ))
+        let entered = self.context.enter()?;
+        let Objects { pursuit, kernel, launches, .. } = &*self.objects;
+        if launch.goal == 0 {
+            // SAFETY: the caller promises the launch, whose words are the kernel's parameters.
+            return kernel.dispatcher.with_parameters(launch.words(), |it| unsafe {
+                call!(cuLaunchKernel(
+                    it.func,
+                    it.gridDimX,
+                    1,
+                    1,
+                    it.blockDimX,
+                    1,
+                    1,
+                    it.sharedMemBytes,
+                    launches.0,
+                    it.kernelParams,
+                    it.extra
+                ))
+            });
         }
+        let mut pursuit = lock(pursuit);
+        let pursuit = match &mut *pursuit {
+            Some(pursuit) => pursuit,
+            none => none.insert(Pursuit::new(&entered, kernel, launch)?),
+        };
+        // SAFETY: the caller promises the launch, and a device serves only one context.
+        unsafe { pursuit.launch(kernel, launch, launches) }
     }
 
     fn stop(&mut self) {

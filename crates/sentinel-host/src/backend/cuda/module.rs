@@ -4,14 +4,15 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 
 use cust::sys::{
-    self, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option, CUlimit, CUmodule,
+    self, CUDA_KERNEL_NODE_PARAMS, CUdevice_attribute, CUfunction, CUfunction_attribute,
+    CUjit_option, CUlimit, CUmodule,
 };
 use sentinel_kernel::internal::SHARED_OFFSET;
-use sentinel_kernel::wire::BLOCK_BYTES;
+use sentinel_kernel::wire::{BLOCK_BYTES, REPEATER, SERVICE_THREADS};
 
 use super::driver::{Entered, NO_DEVICE, STUB_LIBRARY, UNSUPPORTED_PTX, call, checked, error_name};
 use super::entries;
-use crate::{Backend, DeviceInfo, Error, Result};
+use crate::{Backend, Config, DeviceInfo, Error, Result};
 
 /// The oldest driver that takes PTX 8.4, which has 16-byte atomic loads at system scope.
 const OLDEST_DRIVER: (u32, u32) = (12, 4);
@@ -77,14 +78,48 @@ fn text(buffer: &[u8]) -> String {
 }
 
 /// The shared memory of a block with this much scratch memory.
-pub fn shared_bytes(scratch_bytes: usize) -> usize {
+fn shared_bytes(scratch_bytes: usize) -> usize {
     SHARED_OFFSET + BLOCK_BYTES + scratch_bytes
 }
 
 /// A table's kernel, compiled for one block size.
 pub struct Kernel {
     module: CUmodule,
-    pub function: CUfunction,
+    pub dispatcher: Entry,
+    /// Decides whether a launch with a goal runs again.
+    pub repeater: Entry,
+}
+
+/// A function, and the shape of its launches.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    function: CUfunction,
+    blocks: u32,
+    threads: u32,
+    shared_bytes: u32,
+}
+
+impl Entry {
+    /// Gives `f` the description of a launch with these arguments.
+    pub fn with_parameters<R, const N: usize>(
+        self,
+        mut arguments: [u64; N],
+        f: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> R,
+    ) -> R {
+        let mut pointers = arguments.each_mut().map(|argument| ptr::from_mut(argument).cast());
+        f(&CUDA_KERNEL_NODE_PARAMS {
+            func: self.function,
+            gridDimX: self.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: ptr::null_mut(),
+        })
+    }
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -97,8 +132,7 @@ impl Kernel {
         _: &Entered,
         ptx: &str,
         entry: &str,
-        threads: u32,
-        shared_bytes: usize,
+        config: &Config,
         info: &DeviceInfo,
     ) -> Result<Self> {
         if ptx.is_empty() {
@@ -106,9 +140,12 @@ impl Kernel {
                 "the handler crate was built without its PTX: build it again without SENTINEL_SKIP_PTX, or choose the CPU backend".into(),
             ));
         }
-        let ptx = entries::keep_only(ptx, entry);
+        let (threads, shared_bytes) =
+            (SERVICE_THREADS + config.lanes, shared_bytes(config.scratch_bytes) as u32);
+        let ptx = entries::keep_only(ptx, &[entry, REPEATER]);
         let calls_indirectly = ptx.contains(".callprototype");
-        let [ptx, entry] = [&ptx, entry].map(|text| CString::new(text).unwrap_or_default());
+        let [ptx, entry, repeater] =
+            [&ptx, entry, REPEATER].map(|text| CString::new(text).unwrap_or_default());
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
         let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
         let mut log = [0u8; 4096];
@@ -144,12 +181,18 @@ impl Kernel {
                 )));
             }
         }
-        let mut kernel = Self { module, function: ptr::null_mut() };
+        let function = ptr::null_mut();
+        let mut kernel = Self {
+            module,
+            dispatcher: Entry { function, blocks: config.blocks, threads, shared_bytes },
+            repeater: Entry { function, blocks: 1, threads: 1, shared_bytes: 0 },
+        };
         let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the module is loaded, and the name ends in a zero.
+        // SAFETY: the module is loaded, and each name ends in a zero.
         unsafe {
-            call!(cuModuleGetFunction(&mut kernel.function, module, entry.as_ptr()))?;
-            call!(cuFuncSetAttribute(kernel.function, size, shared_bytes as c_int))?;
+            call!(cuModuleGetFunction(&mut kernel.dispatcher.function, module, entry.as_ptr()))?;
+            call!(cuModuleGetFunction(&mut kernel.repeater.function, module, repeater.as_ptr()))?;
+            call!(cuFuncSetAttribute(kernel.dispatcher.function, size, shared_bytes as c_int))?;
         }
         if calls_indirectly {
             kernel.reserve_stack()?;
@@ -164,7 +207,7 @@ impl Kernel {
         let local = CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
         // SAFETY: the function is loaded, and each pointer is a valid place for its result.
         unsafe {
-            call!(cuFuncGetAttribute(&mut frame, local, self.function))?;
+            call!(cuFuncGetAttribute(&mut frame, local, self.dispatcher.function))?;
             call!(cuCtxGetLimit(&mut stack, CUlimit::CU_LIMIT_STACK_SIZE))?;
             let needed = frame as usize + INDIRECT_CALL_BYTES;
             if stack < needed {

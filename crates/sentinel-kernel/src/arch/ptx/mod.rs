@@ -8,7 +8,8 @@ mod memory;
 use core::arch::asm;
 use core::fmt::{self, Write};
 
-use super::ExactMaths;
+use super::{ExactMaths, Link};
+use crate::wire::Context;
 
 pub use memory::*;
 
@@ -210,6 +211,20 @@ pub fn print_line(text: fmt::Arguments<'_>) {
     let _ = line.write_fmt(text);
     // SAFETY: both strings end in a zero, and the format takes exactly one string.
     unsafe { vprintf(c"%s\n".as_ptr().cast(), &line.0.as_ptr()) };
+}
+
+/// The kernel that [`REPEATER`](crate::wire::REPEATER) names.
+#[unsafe(no_mangle)]
+unsafe extern "ptx-kernel" fn sentinel_repeater(context: u64, condition: u64) {
+    unsafe extern "C" {
+        fn cudaGraphSetConditional(condition: u64, value: u32);
+    }
+
+    // SAFETY: only `sentinel-host` launches this, with a bus's context, in the loop of `condition`.
+    unsafe {
+        let repeats = Link::<Context>::new(context).get().repeats.load();
+        cudaGraphSetConditional(condition, u32::from(repeats != 0));
+    }
 }
 
 #[panic_handler]
