@@ -21,13 +21,6 @@ pub(crate) fn for_each_loaded<State: 'static>(
     mut consume: impl FnMut(u32, Pixels),
 ) {
     let (mut next, step) = (lanes.index() as u32, lanes.count() as u32);
-    // A lone packet, whose image is probably being waited for, takes the shortest way.
-    if len <= step {
-        if next < len {
-            consume(next, from[source(next) as usize]);
-        }
-        return;
-    }
     while next < len {
         macro_rules! load_then_consume {
             ($($name:ident = $steps:literal),*) => {

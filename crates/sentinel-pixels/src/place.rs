@@ -49,15 +49,25 @@ impl Fragments<'_> {
             (u32::from(self.span.fragment_pixels), u32::from(self.span.gap_pixels));
         let mut places = self.image.share(lanes).into_iter();
 
+        let mapped = |element: u32, new: Pixels| {
+            Pixels::from_fn(|i| map((first + element * LEN) as usize + i, new.get(i)))
+        };
+
         // The usual case: every element of the image is an aligned element of a payload.
         if let Ok(aligned) = bytemuck::try_cast_slice(packets)
             && (first | fragment | gap).is_multiple_of(LEN)
         {
+            // A lone packet, whose image is probably being waited for, takes the shortest way.
+            if elements <= (lanes.count() as u32).min(fragment / LEN) {
+                if let Some((element, place)) = places.next() {
+                    *place = mapped(element as u32, aligned[element]);
+                }
+                return;
+            }
             let source = past_gaps(fragment / LEN, gap / LEN);
             return for_each_loaded(lanes, elements, aligned, source, |element, new| {
                 if let Some((_, place)) = places.next() {
-                    let start = (first + element * LEN) as usize;
-                    *place = Pixels::from_fn(|i| map(start + i, new.get(i)));
+                    *place = mapped(element, new);
                 }
             });
         }
