@@ -167,6 +167,8 @@ fn each_held_stream_waits_only_for_its_own_command(rig: &Rig) -> Result {
         let ticket = latch.hold(&mut bus)?;
         bus.hold_stream(kernels.stream(), ticket)?;
     }
+    // The launch that was there before is now overdue, and takes no second command.
+    thread::sleep(4 * BRIEFLY);
     for (still_held, (kernels, latch)) in [2, 1, 0].into_iter().zip(streams.iter().zip(&latches)) {
         latch.open();
         kernels.stream().synchronize()?;
