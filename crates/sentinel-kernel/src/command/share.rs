@@ -92,10 +92,11 @@ impl<T: Pod> Share<'_, T> {
             };
         }
         let bytes = size_of::<T>() + N * size_of::<U>();
-        if bytes <= 12 {
-            while_there_are!(a 0 b 1 c 2 d 3 e 4 g 5 h 6 i 7);
-        }
-        if bytes <= 32 {
+        // Each loop that is skipped costs a small buffer a branch, so one skips both long ones.
+        if bytes <= 32 && next + 3 * lanes < len {
+            if bytes <= 12 {
+                while_there_are!(a 0 b 1 c 2 d 3 e 4 g 5 h 6 i 7);
+            }
             while_there_are!(a 0 b 1 c 2 d 3);
         }
         while_there_are!(a 0 b 1);

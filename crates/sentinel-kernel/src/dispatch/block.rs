@@ -1,34 +1,18 @@
-//! One block's shared memory, and the barriers that order it.
+//! One block's shared memory.
 #![allow(unsafe_code)]
 
 use super::lead::Lead;
 use super::poll::Survey;
-use crate::arch::{self, Beacon, Flag, Local};
+use crate::arch::{Beacon, Flag, Local};
 use crate::fault::Faults;
 use crate::wire::{
-    BATCH, Control, FETCH_WARPS, HostWord, Link, MAX_LANES, Ring, SERVICE_THREADS, Trace,
-    UNIT_WORDS, WARP,
+    BATCH, Control, FETCH_WARPS, HostWord, Link, MAX_LANES, Ring, Trace, UNIT_WORDS, WARP,
 };
 
 /// The packets in one buffer: a batch, and room for a mark after it.
 pub const BUFFER: u32 = BATCH + 1;
 /// The packets in both buffers. A packet's place among them is called `at`.
 pub const BUFFERED: u32 = 2 * BUFFER;
-
-/// Ends each step of the workers, and serves handlers' barriers.
-pub const STEP: u32 = 1;
-/// The workers have an [`Order`].
-pub const ORDERED: u32 = 2;
-/// The workers have carried it out.
-pub const FINISHED: u32 = 3;
-/// The fetchers have a [`Request`].
-pub const REQUESTED: u32 = 4;
-/// The fetchers have answered it.
-pub const ANSWERED: u32 = 5;
-/// Ends a step in which lane 0 ran alone.
-pub const RESUMED: u32 = 6;
-/// Every role is done with shared memory, and may exit.
-pub const ENDED: u32 = 7;
 
 /// In [`BlockMemory::alarm`]: a command of the current order has a fault on record.
 pub const FAULTED: u32 = 1;
@@ -37,12 +21,6 @@ pub const LEFT: u32 = 2;
 
 /// As the workers' progress: they are through with the order, or have left.
 pub const THROUGH: u32 = u32::MAX;
-
-/// The threads at [`ORDERED`] and [`FINISHED`]: the workers and one other warp.
-#[inline(always)]
-pub fn handover_threads() -> u32 {
-    arch::thread_count() - SERVICE_THREADS + WARP
-}
 
 /// A `bool` in shared memory.
 #[repr(transparent)]
@@ -133,13 +111,13 @@ impl Order {
 
     #[inline(always)]
     pub const fn new(start: u32, end: u32, flags: u32, deadline: u64) -> Self {
-        Self { range: start | end << 16, mode: flags, deadline }
+        Self { range: start | end << 16, mode: flags | 1 << 20, deadline }
     }
 
     /// For a grid command, of which the workers run the blocks from `rank` on, in steps of `present`.
     #[inline(always)]
     pub fn shared_among(self, rank: u32, present: u32) -> Self {
-        Self { mode: self.mode | rank << 8 | present << 20, ..self }
+        Self { mode: self.mode & 0xff | rank << 8 | present << 20, ..self }
     }
 
     #[inline(always)]
@@ -174,6 +152,35 @@ impl Order {
 pub struct Report {
     pub completed: Link<HostWord>,
     pub position: u64,
+}
+
+/// A lane's current command, packed for one access.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Running(u32);
+
+impl Running {
+    #[inline(always)]
+    pub fn new(at: u32, end: u32, parity: u32) -> Self {
+        Self(parity + (at << 1) + (end << 16))
+    }
+
+    #[inline(always)]
+    pub fn at(self) -> u32 {
+        (self.0 & 0xffff) >> 1
+    }
+
+    /// Where its step ends.
+    #[inline(always)]
+    pub fn end(self) -> u32 {
+        self.0 >> 16
+    }
+
+    /// That of its step.
+    #[inline(always)]
+    pub fn parity(self) -> u32 {
+        self.0 & 1
+    }
 }
 
 /// Where the workers record a traced order.
@@ -220,13 +227,16 @@ pub struct BlockMemory {
     pub lead: Lead,
     /// Each lane's value in a reduction.
     posted: [Local<u64>; MAX_LANES as usize],
-    /// Each lane's current command and, in the high half, where its step ends. Lane 0 has one
-    /// in every step.
-    running: [Local<u32>; MAX_LANES as usize],
+    /// Lane 0 has a command in every step.
+    running: [Local<Running>; MAX_LANES as usize],
+    /// The parity of the latest step that any lane has ended or exited in.
+    pub ended: Flag,
+    /// For steps of each parity: not 0 if the workers must not start another.
+    halt: [Flag; 2],
+    /// Takes a store that is not wanted.
+    pub unread: Flag,
     /// The lanes of each warp that have exited.
     pub exited: [Flag; WARP as usize],
-    /// Not 0 once any has.
-    pub short_handed: Flag,
     /// [`FAULTED`] and [`LEFT`].
     pub alarm: Flag,
     /// Not 0 if the current grid command has failed in this block. Only workers look at it.
@@ -234,7 +244,7 @@ pub struct BlockMemory {
     /// Not 0 once a poller has seen the packet.
     pub found: Flag,
     pub survey: Local<Survey>,
-    /// Where the workers go on after lane 0 has run alone, or 0 if they leave.
+    /// Where the workers go on after lane 0 has run alone.
     pub resume: Local<u32>,
 }
 
@@ -243,7 +253,7 @@ pub struct BlockMemory {
 #[inline(always)]
 fn element<T>(array: &[T], index: u32) -> &T {
     if cfg!(target_arch = "nvptx64") {
-        // SAFETY: the dispatcher's lanes are below `MAX_LANES`, and its places lie within a batch or
+        // SAFETY: the dispatcher's lanes are below `MAX_LANES`, its parities below 2, and its places lie within a batch or
         // are the mark after one. A batch holds only whole commands.
         unsafe { array.get_unchecked(index as usize) }
     } else {
@@ -274,8 +284,13 @@ impl BlockMemory {
     }
 
     #[inline(always)]
-    pub fn running(&self, lane: u32) -> &Local<u32> {
+    pub fn running(&self, lane: u32) -> &Local<Running> {
         element(&self.running, lane)
+    }
+
+    #[inline(always)]
+    pub fn halt(&self, parity: u32) -> &Flag {
+        element(&self.halt, parity)
     }
 }
 

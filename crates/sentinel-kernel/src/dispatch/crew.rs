@@ -9,17 +9,29 @@ use crate::wire::{Crew, Launch, Link, MAX_QUEUES};
 /// In [`Crew::roll`]: too late to join. In [`Crew::news`]: a block has left, so all must.
 const CLOSED: u64 = 1 << 63;
 
-/// The fields of a barrier's counter.
-const ARRIVED: u64 = 1;
-const LEAVING: u64 = 1 << 16;
-const FAULTED: u64 = 1 << 32;
-const FIELD: u64 = 0xffff;
-
 /// What the blocks tell each other at a barrier. It holds for all if it holds for any.
-#[derive(Clone, Copy, Default)]
-pub struct Verdict {
-    pub leaving: bool,
-    pub faulted: bool,
+///
+/// It is the part of the barrier's counter above the arrivals, and counts blocks in two fields.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Verdict(u32);
+
+impl Verdict {
+    pub const GO_ON: Self = Self(0);
+
+    #[inline(always)]
+    pub fn new(leaving: bool, faulted: bool) -> Self {
+        Self(u32::from(leaving) | u32::from(faulted) << 16)
+    }
+
+    #[inline(always)]
+    pub fn leaving(self) -> bool {
+        self.0 & 0xffff != 0
+    }
+
+    #[inline(always)]
+    pub fn faulted(self) -> bool {
+        self.0 >> 16 != 0
+    }
 }
 
 /// What the other blocks want of this one.
@@ -40,7 +52,7 @@ pub struct Member {
     pub present: Local<u32>,
     /// The runs that it has joined.
     runs: Local<u32>,
-    /// The counter of its next barrier.
+    /// The barriers that it has reached.
     turn: Local<u32>,
 }
 
@@ -133,38 +145,35 @@ impl Member {
     #[inline(always)]
     pub fn join(&self) -> bool {
         self.runs.set(self.runs.get().wrapping_add(1));
-        self.barrier(Verdict::default(), true).is_some()
+        self.barrier(|| Verdict::GO_ON, true).is_some()
     }
 
-    /// Waits until every block has finished a command.
+    /// Waits until every block has finished a command. `own` is asked as late as possible.
     #[inline(always)]
-    pub fn meet(&self, own: Verdict) -> Verdict {
-        if self.alone() { own } else { self.barrier(own, false).unwrap_or(own) }
+    pub fn meet(&self, own: impl FnOnce() -> Verdict) -> Verdict {
+        self.barrier(own, false).unwrap_or(Verdict::GO_ON)
     }
 
     #[inline(always)]
-    fn barrier(&self, own: Verdict, may_fail: bool) -> Option<Verdict> {
+    fn barrier(&self, own: impl FnOnce() -> Verdict, may_fail: bool) -> Option<Verdict> {
         let (crew, turn, present) = (self.crew(), self.turn.get(), self.present.get());
-        let barrier = |turn: u32| &crew.barriers[turn.min(2) as usize];
-        let counter = barrier(turn);
-        counter
-            .signal(ARRIVED + LEAVING * u64::from(own.leaving) + FAULTED * u64::from(own.faulted));
-        let total = loop {
-            let total = counter.acquire();
-            if total & FIELD == u64::from(present) {
-                break total;
+        let counter = |turn: u32| &crew.barriers[turn as usize % crew.barriers.len()];
+        counter(turn).signal(u64::from(own().0) << 32 | 1);
+        self.turn.set(turn.wrapping_add(1));
+        // Everyone has left the barrier before the last, whose counter serves the one after the next.
+        if self.rank.get() == 0 {
+            counter(turn.wrapping_add(2)).store(0);
+        }
+        loop {
+            let total = counter(turn).acquire();
+            if total as u32 == present {
+                return Some(Verdict((total >> 32) as u32));
             }
             if may_fail && crew.news.load() & CLOSED != 0 {
                 return None;
             }
             arch::relax();
-        };
-        // Everyone has now left the barrier before this one, whose counter serves the one after next.
-        if self.rank.get() == 0 {
-            barrier(turn.wrapping_sub(1)).store(0);
         }
-        self.turn.set(if turn == 2 { 0 } else { turn + 1 });
-        Some(Verdict { leaving: (total / LEAVING) & FIELD != 0, faulted: total / FAULTED != 0 })
     }
 
     /// Tells the other blocks to leave too.
@@ -183,9 +192,19 @@ pub fn depart(launch: Launch) {
     let context = launch.context.get();
     let (settings, crew) = (&context.settings, &context.crew);
     if crew.gone.add(1) + 1 == settings.blocks {
-        let [a, b, c] = &crew.barriers;
-        let words =
-            [&crew.roll, &crew.present, &crew.served, &crew.gone, &crew.lock, &crew.news, a, b, c];
+        let [a, b, c, d] = &crew.barriers;
+        let words = [
+            &crew.roll,
+            &crew.present,
+            &crew.served,
+            &crew.gone,
+            &crew.lock,
+            &crew.news,
+            a,
+            b,
+            c,
+            d,
+        ];
         words.iter().for_each(|word| word.store(0));
         if context.positions[launch.goal_queue as usize % MAX_QUEUES].load() < launch.goal {
             context.repeats.add(1);

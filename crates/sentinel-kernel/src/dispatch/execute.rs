@@ -4,14 +4,17 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::block::{BlockMemory, Packet};
+use super::block::{BlockMemory, Order, Packet, Running};
 use super::meeting;
 use crate::arch::Beacon;
 use crate::command::{Decoder, Layout, ReplyTo};
 use crate::scope::Seat;
 use crate::table::Visitor;
 use crate::wire::{Control, Kind};
-use crate::{Argument, Command, Handler, Scope, Table, arch};
+use crate::{Argument, Command, Handler, Nop, Scope, Table, arch};
+
+/// The most argument words of a block command that are loaded while the one before it runs.
+const FEW_WORDS: usize = 7;
 
 /// One lane's part of the command at `at`.
 #[derive(Clone, Copy)]
@@ -28,7 +31,7 @@ impl<'a> Call<'a> {
     /// lane, that also means that all before it is done.
     #[inline(always)]
     pub fn announce(self, first: bool, end: u32) {
-        self.memory.running(self.seat.lane).set(self.at + (end << 16));
+        self.memory.running(self.seat.lane).set(Running::new(self.at, end, self.seat.parity));
         self.progress.set_if(first, self.at);
     }
 
@@ -94,44 +97,63 @@ impl<'a, State> Visitor<'a, State> for Once<'a> {
 pub struct Next {
     pub at: u32,
     pub control: Control,
-    /// The lanes that ended the last command and were in time. The caller must act on any missing.
-    pub votes: u32,
+    /// Whether its lanes all ended the last command, and in time. If not, the workers must leave.
+    pub goes_on: bool,
+    /// That of the next step.
+    pub parity: u32,
 }
 
 /// Runs a command, then each that follows it with the control word `like`, in order: on every lane
 /// if `TOGETHER`, else on the caller alone.
 ///
-/// Within a series there is no `match`, each packet is loaded while the one before it runs, and
-/// every reason to stop shares one branch.
+/// Within a series there is no `match`, and every reason to stop shares one branch.
 pub struct Series<'a, const TOGETHER: bool> {
     call: Call<'a>,
     like: Control,
-    deadline: u64,
+    order: Order,
 }
 
 impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
     #[inline(always)]
-    pub fn run<T: Table>(call: Call<'a>, like: Control, deadline: u64) -> Next {
-        T::visit(call.head.control().opcode(), Self { call, like, deadline })
+    pub fn run<T: Table>(call: Call<'a>, like: Control, order: Order) -> Next {
+        T::visit(call.head.control().opcode(), Self { call, like, order })
     }
 
+    /// Of a `grid` command, runs this block's part and that of any block which did not turn up.
     #[inline(always)]
-    fn repeat(self, packets: u32, execute: impl Fn(Call<'a>)) -> Next {
-        let Self { mut call, like, deadline } = self;
+    fn repeat(self, layout: Layout, execute: impl Fn(Call<'a>)) -> Next {
+        let Self { mut call, like, order } = self;
+        call.seat.block = order.rank();
         call.seat = call.seat.fresh();
-        let all = if TOGETHER { call.seat.lanes } else { 1 };
+        let (packets, grid) = (layout.packets as u32, matches!(layout.kind, Kind::Grid));
+        let (memory, rank) = (call.memory, call.seat.block);
         loop {
-            let current = call;
-            call.at = arch::opaque(call.at + packets);
-            current.announce(!TOGETHER || call.seat.lane == 0, call.at);
-            call.head = call.memory.staged(call.at).head();
+            let (current, end) = (call, arch::opaque(call.at + packets));
+            current.announce(!TOGETHER || call.seat.lane == 0, end);
+            let next_block = call.seat.block + order.present();
+            let whole = !grid | (next_block >= call.seat.blocks);
+            (call.at, call.seat.block) = if whole { (end, rank) } else { (call.at, next_block) };
+            // A few arguments can wait in registers, but many would push the handler's out.
+            let ahead = !TOGETHER || layout.words <= FEW_WORDS;
+            if ahead {
+                call.head = memory.staged(call.at).head();
+            }
             arch::start_handler();
             execute(current);
-            let in_time = arch::handler_ended_before(deadline);
-            let votes = if TOGETHER { meeting::vote(all, in_time) } else { in_time.into() };
+            let mut goes_on = arch::handler_ended_before(order.deadline);
+            if TOGETHER {
+                goes_on = meeting::end_step(memory, &mut call.seat, goes_on);
+            }
+            if !ahead {
+                call.head = memory.staged(call.at).head();
+            }
+            if grid & whole & goes_on & (call.seat.blocks > 1) {
+                let in_time = call.seat.lane != 0 || memory.lead.end_grid_command(memory);
+                goes_on = meeting::end_step(memory, &mut call.seat, in_time);
+            }
             let (at, control) = (call.at, call.head.control());
-            if (votes != all) | (control != like) {
-                return Next { at, control, votes };
+            if !goes_on | whole & (control != like) {
+                return Next { at, control, goes_on, parity: call.seat.parity };
             }
         }
     }
@@ -152,7 +174,7 @@ impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER
             misplaced();
         }
         self.repeat(
-            const { Layout::of::<H, R>().packets as u32 },
+            const { Layout::of::<H, R>() },
             #[inline(always)]
             |call| call.execute::<H, R>(),
         )
@@ -163,6 +185,6 @@ impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER
         if TOGETHER {
             misplaced();
         }
-        self.repeat(1, |_| meeting::reject())
+        self.repeat(const { Layout::of::<Nop, ()>() }, |_| meeting::reject())
     }
 }

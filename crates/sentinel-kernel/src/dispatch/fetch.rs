@@ -3,15 +3,16 @@
 //! A read over PCIe takes over a microsecond, and each further cache line adds to that. So an idle
 //! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
 
-use super::block::{ANSWERED, BlockMemory, Quad, REQUESTED, Request, Task};
+use super::barriers;
+use super::block::{BlockMemory, Quad, Request, Task};
 use super::poll::{self, STARTED, Survey};
 use crate::arch;
-use crate::wire::{
-    BATCH, Control, FETCH_WARPS, GROUP, Launch, Ring, SERVICE_THREADS, WARP, WARP_BATCH,
-};
+use crate::wire::{BATCH, Control, FETCH_WARPS, GROUP, Launch, Ring, WARP, WARP_BATCH};
 
 /// The packets that one load by a whole warp covers.
 const LOAD: u32 = WARP / 4;
+const GROUP_LOADS: usize = (GROUP / LOAD) as usize;
+const BATCH_LOADS: usize = (WARP_BATCH / LOAD) as usize;
 
 /// In a fetch warp's answer, beside the flags of [`Control`]: the number of fresh packets.
 const COUNT: u32 = 0xff;
@@ -66,7 +67,7 @@ impl Fetchers {
     #[inline(always)]
     fn send(self, ring: Ring, position: u64, at: u32, task: Task) {
         arch::block_memory().request.set(Request { ring, position, at, task });
-        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
+        barriers::requested();
     }
 
     #[inline(always)]
@@ -132,7 +133,7 @@ impl Fetchers {
     /// Waits for the packets that were requested, whatever their tags.
     #[inline(always)]
     pub fn wait(self) {
-        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
+        barriers::answered();
     }
 
     #[inline(always)]
@@ -140,7 +141,7 @@ impl Fetchers {
         arch::block_memory()
             .request
             .set(Request { task: Task::GO_HOME, ..arch::block_memory().request.get() });
-        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
+        barriers::requested();
     }
 }
 
@@ -149,7 +150,7 @@ impl Fetchers {
 pub fn serve(launch: Launch, warp: u32) {
     let (memory, lane) = (arch::block_memory(), arch::thread_index() % WARP);
     loop {
-        arch::barrier_sync::<REQUESTED>(SERVICE_THREADS);
+        barriers::requested();
         let request = memory.request.get();
         let (task, amount, group) =
             (request.task.0, request.task.amount(), request.task.0 >> Task::GROUP_SHIFT);
@@ -160,56 +161,68 @@ pub fn serve(launch: Launch, warp: u32) {
             0
         } else if task & Task::POLL != 0 && group <= 1 {
             poll::packet(memory, request, amount, warp, lane)
+        } else if task & Task::POLL != 0 {
+            if warp == 0 { poll_group(memory, request, amount, group, lane) } else { 0 }
+        } else if amount == BATCH {
+            // The same call, but the compiler drops its conditions, which cost a twentieth of a wave.
+            read::<BATCH_LOADS>(memory, request, BATCH, warp, lane)
         } else {
-            let (wanted, mut rounds) =
-                if task & Task::POLL != 0 { (GROUP.min(group + 1), amount) } else { (amount, 1) };
-            loop {
-                let answer = read(memory, request, wanted, warp, lane);
-                rounds -= 1;
-                if answer & COUNT != 0
-                    || rounds == 0
-                    || warp != 0
-                    || poll::is_called_away(memory, lane)
-                {
-                    break if answer & COUNT != 0 { answer } else { 0 };
-                }
-                arch::relax();
-            }
+            read::<BATCH_LOADS>(memory, request, amount, warp, lane)
         };
         if lane == 0 {
             memory.answers[warp as usize % 4].set(answer);
         }
-        arch::barrier_sync::<ANSWERED>(SERVICE_THREADS);
+        barriers::answered();
     }
 }
 
-/// Reads this warp's part of a request, and counts the fresh packets at its start.
+/// Polls up to `rounds` times for a `group` of packets and the one after it.
 #[inline(always)]
-fn read(memory: &BlockMemory, request: Request, wanted: u32, warp: u32, lane: u32) -> u32 {
-    const LOADS: usize = (WARP_BATCH / LOAD) as usize;
+fn poll_group(memory: &BlockMemory, request: Request, rounds: u32, group: u32, lane: u32) -> u32 {
+    for _ in 0..rounds {
+        let answer = read::<GROUP_LOADS>(memory, request, GROUP.min(group + 1), 0, lane);
+        if answer & COUNT != 0 {
+            return answer;
+        }
+        if poll::is_called_away(memory, lane) {
+            break;
+        }
+        arch::relax();
+    }
+    0
+}
+
+/// Reads this warp's part of the first `wanted` packets, and counts the fresh ones at its start.
+#[inline(always)]
+fn read<const LOADS: usize>(
+    memory: &BlockMemory,
+    request: Request,
+    wanted: u32,
+    warp: u32,
+    lane: u32,
+) -> u32 {
     let (ring, unit) = (request.ring, lane as usize % 4);
     if warp * WARP_BATCH >= wanted {
         return 0;
     }
     let first = warp * WARP_BATCH + lane / 4;
     let packet = |load: usize| first + load as u32 * LOAD;
+    let is_wanted = |load: usize| wanted == BATCH || packet(load) < wanted;
     let position = |load: usize| request.position + u64::from(packet(load));
     let mut units = [[0; 4]; LOADS];
     for (load, words) in units.iter_mut().enumerate() {
-        ring.slot(position(load)).units[unit].load_if(packet(load) < wanted, words);
+        ring.slot(position(load)).units[unit].load_if(is_wanted(load), words);
     }
     // Left to itself, `ptxas` waits for some loads before it starts the rest, which doubles the time.
     // So every use depends on the last load, through a zero that it cannot know.
     let after_all = units[LOADS - 1][3] & request.at >> 16;
     arch::warp_sync();
-    for words in &mut units {
-        words[3] |= after_all;
-    }
     let (mut stale, mut flags) = (0u32, 0);
     for (load, &words) in units.iter().enumerate() {
-        let fresh = (packet(load) < wanted) & ring.is_fresh(position(load), words);
-        if packet(load) < wanted {
-            memory.place(request.at + packet(load)).0[unit].set(Quad(words));
+        let fresh =
+            is_wanted(load) & ring.is_fresh(position(load), [0, 0, 0, words[3] | after_all]);
+        if is_wanted(load) {
+            memory.place(request.at + after_all + packet(load)).0[unit].set(Quad(words));
         }
         flags |= if fresh { words[3] } else { 0 };
         stale |= u32::from(!fresh) << load;
@@ -219,7 +232,7 @@ fn read(memory: &BlockMemory, request: Request, wanted: u32, warp: u32, lane: u3
     };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
     if arch::ballot(stale != 0) == 0 {
-        return WARP_BATCH | flags;
+        return LOADS as u32 * LOAD | flags;
     }
     let mut load = 0;
     loop {

@@ -4,7 +4,7 @@
 //! followers fetch it from there to the same place in their own buffers. Each block's workers then
 //! go through the run, meeting the other blocks' after each command.
 
-use super::block::{FAULTED, LEFT, Order};
+use super::block::{BlockMemory, FAULTED, LEFT, Order};
 use super::crew::Verdict;
 use super::fetch::Fetchers;
 use super::lead::Lead;
@@ -89,7 +89,7 @@ impl Lead {
     fn await_run(&self) -> u32 {
         let alarm = self.await_workers();
         if alarm & LEFT != 0 && !self.parted.get() {
-            self.member.meet(Verdict { leaving: true, faulted: true });
+            self.member.meet(|| Verdict::new(true, true));
         }
         alarm
     }
@@ -97,15 +97,20 @@ impl Lead {
     /// On lane 0, once its block has finished a grid command: waits for every other block. Returns
     /// whether they all go on.
     #[inline(always)]
-    pub fn end_grid_command(&self) -> bool {
-        let memory = block_memory();
-        let leaving = !arch::is_before(self.deadline.get());
-        let verdict = self.member.meet(Verdict { leaving, faulted: memory.faulted.get() != 0 });
-        if verdict.faulted {
-            memory.faulted.set(0);
-            memory.alarm.raise(FAULTED);
+    pub fn end_grid_command(&self, memory: &BlockMemory) -> bool {
+        let (deadline, faulted) = (self.deadline.get(), memory.faulted.get() != 0);
+        let verdict = self.member.meet(|| Verdict::new(!arch::is_before(deadline), faulted));
+        verdict == Verdict::GO_ON || self.obey(verdict)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn obey(&self, verdict: Verdict) -> bool {
+        if verdict.faulted() {
+            block_memory().faulted.set(0);
+            block_memory().alarm.raise(FAULTED);
         }
-        self.parted.raise_if(verdict.leaving);
-        !verdict.leaving
+        self.parted.set(verdict.leaving());
+        !verdict.leaving()
     }
 }

@@ -1,8 +1,7 @@
 //! How the lead gives the workers an order, and accounts for what they did with it.
 
-use super::block::{
-    FAULTED, FINISHED, LEFT, ORDERED, Order, Report, THROUGH, Tracing, handover_threads,
-};
+use super::barriers;
+use super::block::{FAULTED, LEFT, Order, Report, THROUGH, Tracing};
 use super::lead::Lead;
 use crate::arch::{self, block_memory};
 use crate::wire::{Control, Desk, Link, MAX_QUEUES};
@@ -44,7 +43,7 @@ impl Lead {
         let memory = block_memory();
         memory.first.copy_from(memory.place(order.start()));
         self.prepare(order);
-        arch::barrier_sync::<ORDERED>(handover_threads());
+        barriers::ordered();
     }
 
     /// Sees the current order through, and accounts for what the workers got done.
@@ -64,7 +63,7 @@ impl Lead {
     /// Where the workers got to with an order that is over. They only ever leave at the end of a step.
     #[inline(always)]
     pub fn reached(&self, order: Order, alarm: u32) -> u32 {
-        if alarm & LEFT != 0 { block_memory().running(0).get() >> 16 } else { order.end() }
+        if alarm & LEFT != 0 { block_memory().running(0).get().end() } else { order.end() }
     }
 
     /// Publishes the workers' progress until they are through. Returns what it has accounted for.
@@ -94,7 +93,7 @@ impl Lead {
     /// Waits for the end of the current order, and takes its alarm.
     #[inline(always)]
     pub fn await_workers(&self) -> u32 {
-        arch::barrier_sync::<FINISHED>(handover_threads());
+        barriers::finished();
         let alarm = block_memory().alarm.get();
         if alarm != 0 {
             block_memory().alarm.set(0);

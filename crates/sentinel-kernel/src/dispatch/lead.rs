@@ -3,7 +3,8 @@
 //! This file has its outer loop: which queue to poll, and when to park. `drain` runs a queue that
 //! has work, `handover` deals with the workers, and `grid` with the other blocks.
 
-use super::block::{ORDERED, Order, Switch, handover_threads};
+use super::barriers;
+use super::block::{Order, Switch};
 use super::crew::{self, Member, News};
 use super::fetch::Fetchers;
 use super::ledger::Ledger;
@@ -50,7 +51,7 @@ impl Lead {
         }
         Fetchers.dismiss();
         arch::block_memory().first.mark();
-        arch::barrier_sync::<ORDERED>(handover_threads());
+        barriers::ordered();
         crew::depart(launch);
     }
 
@@ -88,7 +89,9 @@ impl Lead {
         self.record_faults_with(self.member.rank.get());
         memory.progress.set(Link::within(&self.desk(self.member.rank.get()).progress));
         memory.alarm.set(0);
-        memory.short_handed.set(0);
+        memory.ended.set(1);
+        memory.halt(0).set(0);
+        memory.halt(1).set(0);
         memory.exited.iter().for_each(|lanes| lanes.set(0));
     }
 

@@ -1,15 +1,24 @@
 //! Barriers that notice a missing lane, and the way out for a lane that cannot go on.
 //!
 //! A lane that panics cannot unwind, and a trap would poison the whole CUDA context. So it records
-//! why and exits. The others find out at their next barrier, which counts votes: at the end of a
-//! step all must vote yes, and inside a handler none may. Any other count sends all of them home,
-//! the lead reports what had finished, and the next launch resumes after it.
+//! why and exits. The end of a step and a handler's barrier are the same hardware barrier, and a lane
+//! on its way to one leaves word for any at the other:
+//!
+//! | A lane that is | sets | which stops |
+//! |---|---|---|
+//! | ending its step | `ended` | lanes at a handler's barrier |
+//! | at a handler's barrier, or late | `halt` | lanes that are ending the step |
+//! | exiting | both | all |
+//!
+//! Those who are stopped go home, the lead reports what had finished, and the next launch resumes
+//! after it. A counting barrier would do too, but synccheck takes one for divergence whenever a warp
+//! reaches it in pieces.
 
 use core::panic::Location;
 
-use super::block::{
-    ENDED, FAULTED, FINISHED, LEFT, ORDERED, RESUMED, STEP, THROUGH, handover_threads,
-};
+use super::barriers;
+use super::block::{BlockMemory, FAULTED, LEFT, THROUGH};
+use crate::scope::Seat;
 use crate::wire::{Cause, SERVICE_THREADS, WARP};
 use crate::{Fault, arch};
 
@@ -26,7 +35,7 @@ pub fn lane() -> u32 {
 #[inline(never)]
 pub fn record(fault: Fault) {
     let memory = arch::block_memory();
-    memory.faults.get().get().record(memory.running(lane()).get() & 0xffff, fault);
+    memory.faults.get().get().record(memory.running(lane()).get().at(), fault);
     memory.alarm.raise(FAULTED);
     memory.faulted.raise(1);
 }
@@ -55,52 +64,40 @@ pub fn end_warp() {
 
 /// A handler's barrier across a block.
 #[inline(always)]
-pub fn meet_block(lanes: u32, place: Place) {
-    if arch::barrier_count::<STEP>(lanes, false) != 0 {
+pub fn meet_block(Seat { lanes, parity, .. }: Seat, place: Place) {
+    let memory = arch::block_memory();
+    memory.halt(parity).set(1);
+    barriers::step(lanes);
+    if memory.ended.get() == parity {
         diverged(place);
     }
-    // A lane that has exited casts no vote.
-    if arch::block_memory().short_handed.get() != 0 {
-        abandon(Cause::Diverged, Some(place));
+    memory.halt(parity).set(0);
+    barriers::step(lanes);
+}
+
+/// Waits for the end of a step. Returns whether every lane is there and `in_time`. If not, all must
+/// [`leave`].
+#[inline(always)]
+#[must_use]
+pub fn end_step(memory: &BlockMemory, seat: &mut Seat, in_time: bool) -> bool {
+    let halt = memory.halt(seat.parity);
+    memory.ended.set(seat.parity);
+    // Choosing an address takes half as long as deciding whether to store.
+    if in_time { &memory.unread } else { halt }.set(1);
+    barriers::step(seat.lanes);
+    seat.parity ^= 1;
+    halt.get() == 0
+}
+
+/// Leaves, as all the others will, unless the workers go on.
+#[inline(always)]
+pub fn settle(goes_on: bool) {
+    if !goes_on {
+        leave();
     }
 }
 
-/// Waits for the end of a step, and counts the lanes that are there and in time.
-#[inline(always)]
-pub fn vote(lanes: u32, in_time: bool) -> u32 {
-    arch::barrier_count::<STEP>(lanes, in_time)
-}
-
-/// Leaves, as all the others will, unless every lane voted to go on.
-#[inline(always)]
-pub fn settle(lanes: u32, votes: u32) {
-    if votes != lanes {
-        part(votes);
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn part(votes: u32) -> ! {
-    // Only a warp's first lane is ever late. So if none voted yes, the rest were at a handler's
-    // barrier, took the count for their own, and have gone on.
-    if votes == 0 { abandon(Cause::Diverged, None) } else { leave() }
-}
-
-/// Waits for lane 0 to say where the workers go on, and leaves, as all will, if it says nowhere.
-///
-/// This is not a vote: a warp comes here in pieces after one lane has spun, and synccheck takes
-/// a vote like that for divergence.
-#[inline(always)]
-pub fn resume(lanes: u32) -> u32 {
-    arch::barrier_sync::<RESUMED>(lanes);
-    match arch::block_memory().resume.get() {
-        0 => leave(),
-        at => at,
-    }
-}
-
-/// The deadline as this lane sees it.
+/// The deadline as this lane sees it. One lane of each warp is enough to watch the clock.
 #[inline(always)]
 pub fn own_deadline(lane: u32, deadline: u64) -> u64 {
     if lane.is_multiple_of(WARP) { deadline } else { u64::MAX }
@@ -111,33 +108,29 @@ pub fn panicked(place: Option<Place>) -> ! {
     abandon(Cause::Panicked, place)
 }
 
+/// Exits without the other lanes knowing yet. They finish the step, if they can, and follow.
 #[cold]
 #[inline(never)]
 fn abandon(cause: Cause, place: Option<Place>) -> ! {
     record(Fault::of(cause, place));
-    drop_out()
+    let (memory, lane) = (arch::block_memory(), lane());
+    let parity = memory.running(lane).get().parity();
+    memory.ended.set(parity);
+    memory.halt(parity).set(1);
+    let bit = 1 << (lane % WARP);
+    if memory.exited[(lane / WARP % WARP) as usize].raise(bit) | bit != u32::MAX {
+        arch::exit();
+    }
+    // A barrier with a thread count waits for ever for a warp that is gone, so its last lane goes
+    // to the next one.
+    barriers::step(arch::thread_count() - SERVICE_THREADS);
+    leave()
 }
 
 #[cold]
 #[inline(never)]
 fn diverged(place: Place) -> ! {
     record(Fault::of(Cause::Diverged, Some(place)));
-    leave()
-}
-
-/// Exits without the other lanes knowing yet. They finish the step, if they can, and follow.
-#[cold]
-#[inline(never)]
-fn drop_out() -> ! {
-    let (memory, lane) = (arch::block_memory(), lane());
-    memory.short_handed.raise(1);
-    let bit = 1 << (lane % WARP);
-    if memory.exited[(lane / WARP % WARP) as usize].raise(bit) | bit != u32::MAX {
-        arch::exit();
-    }
-    // A barrier with a thread count waits for ever for a warp that is gone, so its last lane goes
-    // to the next one. A lone yes is the wrong count for both kinds.
-    arch::barrier_count::<STEP>(arch::thread_count() - SERVICE_THREADS, true);
     leave()
 }
 
@@ -148,9 +141,8 @@ fn leave() -> ! {
     let memory = arch::block_memory();
     memory.alarm.raise(LEFT);
     memory.progress.get().get().set_if(true, THROUGH);
-    arch::barrier_sync::<FINISHED>(handover_threads());
-    // Every launch ends with these two, whether or not the workers gave up early.
-    arch::barrier_sync::<ORDERED>(handover_threads());
-    arch::barrier_sync::<ENDED>(arch::thread_count());
+    barriers::finished();
+    // The lead ends every launch with this one.
+    barriers::ordered();
     arch::exit()
 }

@@ -1,7 +1,6 @@
 //! The resident kernel.
 //!
-//! Each block has three roles, which hand work to each other at named barriers (both sides
-//! wait there, since racecheck does not follow `barrier.arrive`):
+//! Each block has three roles, which hand work to each other at named barriers:
 //!
 //! - The *fetchers*, four warps, read packets from pinned memory into one of two buffers.
 //! - The *workers*, the block's lanes, run the commands in the other.
@@ -10,6 +9,7 @@
 //! So fetching overlaps running, and a slow command delays neither the news of earlier ones nor the
 //! decision to park. A worker that panics takes only the workers with it.
 
+mod barriers;
 mod block;
 mod crew;
 mod drain;
@@ -41,9 +41,8 @@ pub use meeting::{meet_block, meet_warp, panicked};
 pub unsafe fn run<T: Table>(launch: Launch) {
     match arch::warp_index() {
         0 if arch::thread_index().is_multiple_of(WARP) => arch::block_memory().lead.serve(launch),
-        0 => return,
+        0 => {}
         warp @ 1..=FETCH_WARPS => fetch::serve(launch, warp - 1),
         _ => worker::serve::<T>(launch),
     }
-    arch::barrier_sync::<{ block::ENDED }>(arch::thread_count());
 }

@@ -4,7 +4,8 @@
 //! line do not overlap, so a host that is about to wait for a lone command also writes it to two
 //! mirrors, and three warps poll the three lines in turn. The first to see it starts the workers.
 
-use super::block::{BlockMemory, ORDERED, Quad, Request, handover_threads};
+use super::barriers;
+use super::block::{BlockMemory, Quad, Request};
 use super::crew::News;
 use crate::arch;
 use crate::wire::{Control, GROUP, Launch, MAX_QUEUES, MIRRORS, Mirror};
@@ -43,7 +44,7 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
                 memory.place(0).0[lane as usize].set(Quad(unit));
             }
             if ordinary {
-                arch::barrier_sync::<ORDERED>(handover_threads());
+                barriers::ordered();
             }
             let started = if ordinary { STARTED } else { 0 };
             return 1 | started | unit[3] & (FLAGS | Control::TOUCHES);

@@ -6,9 +6,8 @@
 //! A lone warp pays some 5 cycles for each instruction and 20 for each branch, and a tiny command
 //! has 100 in all. Read the SASS after any change here.
 
-use super::block::{
-    BlockMemory, FINISHED, ORDERED, Order, Packet, Report, THROUGH, handover_threads,
-};
+use super::barriers;
+use super::block::{BlockMemory, Order, Packet, Report, THROUGH};
 use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
 use crate::arch::Beacon;
@@ -23,27 +22,27 @@ struct Worker {
     progress: Link<Beacon>,
     seat: Seat,
     order: Order,
-    report: Report,
 }
 
 /// Carries out orders until told to go home.
 #[inline(always)]
 pub fn serve<T: Table>(launch: Launch) {
     let (memory, settings) = (arch::block_memory(), &launch.context.get().settings);
-    let seat = Seat {
+    let mut seat = Seat {
         lane: meeting::lane(),
         lanes: arch::thread_count() - SERVICE_THREADS,
         block: 0,
         blocks: settings.blocks as u32,
         scratch_bytes: settings.scratch_bytes as u32,
+        parity: 0,
         state: settings.state,
     };
     loop {
-        arch::barrier_sync::<ORDERED>(handover_threads());
+        barriers::ordered();
         let (mut order, mut head) = (memory.order.get(), memory.first.get());
-        let (report, progress) = (memory.report.get(), memory.progress.get());
+        let progress = memory.progress.get();
         order.deadline = meeting::own_deadline(seat.lane, order.deadline);
-        let (worker, mut at) = (Worker { memory, progress, report, seat, order }, order.start());
+        let (mut worker, mut at) = (Worker { memory, progress, seat, order }, order.start());
         loop {
             let control = head.control();
             at = if control.is_for_whole_blocks() {
@@ -60,8 +59,9 @@ pub fn serve<T: Table>(launch: Launch) {
             }
             head = memory.staged(at).head();
         }
+        seat = worker.seat;
         progress.get().set_if(seat.lane == 0, THROUGH);
-        arch::barrier_sync::<FINISHED>(handover_threads());
+        barriers::finished();
     }
 }
 
@@ -74,60 +74,42 @@ impl Worker {
 
     /// Has lane 0 run thread commands in order, with no barrier between them.
     #[inline(always)]
-    fn alone<T: Table>(self, mut at: u32, mut head: Packet) -> u32 {
+    fn alone<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
+        let mut in_time = true;
         if self.seat.lane == 0 {
-            // It stays 0 if the lane panics or is late.
-            self.memory.resume.set(0);
             loop {
-                let next = Series::<false>::run::<T>(
-                    self.call(at, head),
-                    head.control(),
-                    self.order.deadline,
-                );
+                let next =
+                    Series::<false>::run::<T>(self.call(at, head), head.control(), self.order);
                 self.report(true, true, head.control());
-                let in_time = (next.votes != 0) & arch::is_before(self.order.deadline);
+                in_time = next.goes_on & arch::is_before(self.order.deadline);
                 at = next.at;
                 if !(in_time & next.control.is_ordered_thread()) {
-                    self.memory.resume.set(if in_time { at } else { 0 });
                     break;
                 }
                 head = self.memory.staged(at).head();
             }
+            self.memory.resume.set(at);
         }
-        meeting::resume(self.seat.lanes)
+        self.end_step(in_time);
+        self.memory.resume.get()
     }
 
-    /// Runs block commands on every lane. Of a grid command, runs this block's part and that of any
-    /// block which did not turn up.
+    /// Runs block or grid commands on every lane.
     #[inline(always)]
-    fn together<T: Table>(mut self, at: u32, mut head: Packet) -> u32 {
-        let (control, started, lanes) = (head.control(), arch::now(), self.seat.lanes);
-        let one_by_one = control.is(Kind::Grid) | self.order.has(Order::TRACED);
-        let like = if one_by_one { Control::NONE } else { control };
-        self.seat.block = self.order.rank();
-        loop {
-            let next = Series::<true>::run::<T>(self.call(at, head), like, self.order.deadline);
-            self.report(self.seat.lane == 0, next.votes == lanes, control);
-            meeting::settle(lanes, next.votes);
-            self.seat.block += self.order.present();
-            if !control.is(Kind::Grid) | (self.seat.block >= self.seat.blocks) {
-                self.trace(self.seat.lane == 0, at, started);
-                if control.is(Kind::Grid) {
-                    if self.seat.lane == 0 {
-                        let goes_on = self.memory.lead.end_grid_command();
-                        self.memory.resume.set(if goes_on { next.at } else { 0 });
-                    }
-                    return meeting::resume(lanes);
-                }
-                return next.at;
-            }
-            head = self.memory.staged(at).head();
-        }
+    fn together<T: Table>(&mut self, at: u32, head: Packet) -> u32 {
+        let (control, started, first) = (head.control(), arch::now(), self.seat.lane == 0);
+        let like = if self.order.has(Order::TRACED) { Control::NONE } else { control };
+        let next = Series::<true>::run::<T>(self.call(at, head), like, self.order);
+        self.report(first, next.goes_on, control);
+        self.trace(first, at, started);
+        meeting::settle(next.goes_on);
+        self.seat.parity = next.parity;
+        next.at
     }
 
     /// Runs warp commands, and thread commands of a wave, each on lanes of its own.
     #[inline(always)]
-    fn side_by_side<T: Table>(self, start: u32) -> u32 {
+    fn side_by_side<T: Table>(&mut self, start: u32) -> u32 {
         let Seat { lane, lanes, .. } = self.seat;
         let (own, end) = wave::deal(self.memory, start..self.order.end(), lane, lanes);
         if let Some(at) = own {
@@ -140,17 +122,21 @@ impl Worker {
             }
             self.trace(!on_a_warp | lane.is_multiple_of(WARP), at, started);
         }
-        let in_time = arch::is_before(self.order.deadline);
-        meeting::settle(lanes, meeting::vote(lanes, in_time));
+        self.end_step(arch::is_before(self.order.deadline));
         self.report(lane == 0, true, self.memory.control(start));
         end
+    }
+
+    #[inline(always)]
+    fn end_step(&mut self, in_time: bool) {
+        meeting::settle(meeting::end_step(self.memory, &mut self.seat, in_time));
     }
 
     /// Has `this_lane` tell the host that a lone command has succeeded, if it `ended`,
     /// sooner than the lead could.
     #[inline(always)]
     fn report(self, this_lane: bool, ended: bool, control: Control) {
-        let Report { completed, position } = self.report;
+        let Report { completed, position } = self.memory.report.get();
         let clean = self.memory.alarm.is_clear_if(this_lane & self.order.has(Order::LONE));
         completed.get().announce_if(clean & ended, control.has(Control::TOUCHES), position);
     }

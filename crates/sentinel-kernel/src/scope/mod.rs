@@ -86,6 +86,8 @@ pub struct Seat {
     pub(crate) block: u32,
     pub(crate) blocks: u32,
     pub(crate) scratch_bytes: u32,
+    /// 0 and 1 in turn, from one step to the next, so that word left for one is not taken for the other.
+    pub(crate) parity: u32,
     pub(crate) state: Link<u8>,
 }
 

@@ -51,7 +51,7 @@ impl<W: Together> Team<W> {
     pub fn barrier(&self) {
         match W::KIND {
             Kind::Warp => dispatch::meet_warp(Location::caller()),
-            Kind::Block => dispatch::meet_block(self.seat.lanes, Location::caller()),
+            Kind::Block => dispatch::meet_block(self.seat, Location::caller()),
             _ => {}
         }
     }

@@ -154,7 +154,7 @@ pub(crate) struct Crew {
     /// The runs announced so far, and a flag once any block has left.
     pub news: Line<DeviceWord>,
     /// Counters that successive barriers use in turn.
-    pub barriers: [Line<DeviceWord>; 3],
+    pub barriers: [Line<DeviceWord>; 4],
     /// The current run: its leader's rank and its place in that block's buffers.
     pub run: Line<DeviceWord>,
     /// The current run's packets.

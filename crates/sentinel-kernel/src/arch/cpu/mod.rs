@@ -62,11 +62,7 @@ pub fn exit() -> ! {
 }
 
 pub fn barrier_sync<const ID: u32>(threads: u32) {
-    barrier_count::<ID>(threads, false);
-}
-
-pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
-    pause(Pause::Meet(Meeting::Barrier { id: ID, threads }, vote))
+    pause(Pause::Meet(Meeting::Barrier { id: ID, threads }, false));
 }
 
 pub fn ballot(vote: bool) -> u32 {

@@ -168,14 +168,13 @@ impl CpuBlock {
 struct Warp {
     /// A bit for each lane that has not exited.
     live: u32,
-    /// What its last meeting gave.
+    /// What its last ballot gave.
     answer: u32,
 }
 
 #[derive(Default)]
 struct Barrier {
     arrived: u32,
-    votes: u32,
     waiting: Vec<usize>,
 }
 
@@ -220,7 +219,7 @@ impl Scheduler {
                 Meeting::Ballot => self.warps[warp].answer = votes,
                 Meeting::Rest => return self.resting.push(warp),
                 Meeting::Barrier { id, threads } => {
-                    return self.arrive(id as usize, threads, votes, warp);
+                    return self.arrive(id as usize, threads, warp);
                 }
             }
         }
@@ -258,19 +257,15 @@ impl Scheduler {
         met.map(|meeting| (meeting, votes))
     }
 
-    fn arrive(&mut self, id: usize, threads: u32, votes: u32, warp: usize) {
+    fn arrive(&mut self, id: usize, threads: u32, warp: usize) {
         let barrier = &mut self.barriers[id];
         barrier.arrived += WARP;
-        barrier.votes += votes.count_ones();
         barrier.waiting.push(warp);
         if barrier.arrived == threads {
             // Lowest first, so that lane 0 reports the last step before any lane starts the next.
             barrier.waiting.sort_unstable();
-            for warp in barrier.waiting.drain(..) {
-                self.warps[warp].answer = barrier.votes;
-                self.ready.push_back(warp);
-            }
-            (barrier.arrived, barrier.votes) = (0, 0);
+            self.ready.extend(barrier.waiting.drain(..));
+            barrier.arrived = 0;
         }
     }
 }

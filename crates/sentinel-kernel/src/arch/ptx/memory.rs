@@ -115,7 +115,7 @@ macro_rules! access {
 
 /// A word in shared memory that warps use between barriers.
 ///
-/// Concurrent accesses are read-modify-writes, the only kind that racecheck accepts.
+/// Concurrent accesses are read-modify-writes, or writes of one value, which is all that racecheck accepts.
 #[repr(transparent)]
 pub struct Flag(UnsafeCell<u32>);
 
@@ -124,7 +124,7 @@ impl Flag {
     #[inline(always)]
     pub fn get(&self) -> u32 {
         let value;
-        access!(self.0, "ld.relaxed.cta.shared.u32 {value}, [{at}];"; value = out(reg32) value);
+        access!(self.0, "ld.shared.u32 {value}, [{at}];"; value = out(reg32) value);
         value
     }
 

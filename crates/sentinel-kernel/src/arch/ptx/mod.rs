@@ -121,20 +121,6 @@ pub fn barrier_sync<const ID: u32>(threads: u32) {
     unsafe { asm!("barrier.sync {}, {};", const ID, in(reg32) threads) }
 }
 
-/// Waits as [`barrier_sync`] does, and counts the live threads that voted yes.
-#[inline(always)]
-pub fn barrier_count<const ID: u32>(threads: u32, vote: bool) -> u32 {
-    let count;
-    // SAFETY: as in `barrier_sync`; the dispatcher uses no other operation on this barrier.
-    unsafe {
-        asm!(
-            "{{ .reg .pred vote; setp.ne.u32 vote, {vote}, 0; barrier.red.popc.u32 {count}, {id}, {threads}, vote; }}",
-            count = out(reg32) count, id = const ID, threads = in(reg32) threads, vote = in(reg32) u32::from(vote),
-        );
-    }
-    count
-}
-
 /// Waits for the warp's live lanes, and returns a bit for each that voted yes.
 #[inline(always)]
 pub fn ballot(vote: bool) -> u32 {
