@@ -8,7 +8,6 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Duration;
 
 use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::{Control, Kind, MAX_QUEUES, Mirror, PACKET_WORDS, Ring};
@@ -37,6 +36,8 @@ pub struct Producer {
     head: u64,
     /// The head may move up to here with no further checks.
     limit: u64,
+    /// The packets before this have been read, or moved out of this core's cache.
+    handed_over: u64,
     /// The blocks of the bus.
     pub blocks: u32,
     /// Whether the mirrors may hold a command.
@@ -94,6 +95,7 @@ impl Producer {
             ring: channel.ring,
             head: channel.head(),
             limit: 0,
+            handed_over: 0,
             blocks: shared.config.blocks,
             mirrored: AtomicBool::new(true),
             channel: channel.into(),
@@ -229,19 +231,30 @@ impl Producer {
             )));
         }
         self.shared.alive()?;
-        let channel = self.channel();
-        let timeout =
-            if when_full == WhenFull::Wait { self.shared.config.timeout } else { Duration::ZERO };
-        let has_room = || channel.completed() + capacity >= end;
-        match when_full {
-            WhenFull::Refuse if !has_room() => return Err(Error::Full),
-            _ => self.shared.wait_until(timeout, has_room)?,
+        if self.channel().completed() + capacity < end {
+            match when_full {
+                WhenFull::Refuse => return Err(Error::Full),
+                WhenFull::Wait => self.wait_for_position(end - capacity)?,
+            }
         }
+        let channel = self.channel();
         self.limit = (channel.completed() + capacity).min(self.head + Mirror::LIFETIME / 2);
         if std::mem::take(self.mirrored.get_mut()) {
             self.channel().status.mirrors.iter().for_each(|mirror| mirror.clear());
         }
         Ok(())
+    }
+
+    /// Waits for the GPU, and meanwhile moves the backlog out of this core's cache, which lets the
+    /// GPU read it an eighth faster.
+    fn wait_for_position(&mut self, position: u64) -> Result<()> {
+        let is_reached = |this: &Self| this.channel().completed() >= position;
+        self.handed_over = self.handed_over.max(self.channel().completed());
+        while self.handed_over < self.head && !is_reached(self) {
+            cache::hand_over(self.ring.slot(self.handed_over));
+            self.handed_over += 1;
+        }
+        self.shared.wait_until(self.shared.config.timeout, || is_reached(self))
     }
 
     /// Stamps a buffer that `will_use` was told of with the end of the next `packets`.
