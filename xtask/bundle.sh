@@ -49,10 +49,6 @@ run_step() {
     case $1 in
     tests) run_tests cuda:: ;;
     bench) limited sentinel bench --backend cuda "${bench_args[@]}" ;;
-    synccheck)
-        # It ends a kernel in which part of a warp has failed: see docs/testing.md.
-        local test_args=("${test_args[@]}" --skip each_kind_of_failure)
-        ;&
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac
 }

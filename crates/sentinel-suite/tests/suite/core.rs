@@ -1,8 +1,6 @@
 //! A short tour of every path through the dispatcher, for compute-sanitizer.
 //!
 //! It slows the kernel a hundredfold and may make launches block, so nothing here waits for the host.
-//! Synccheck rejects a counting barrier that lanes reach at different instructions, which is how the
-//! dispatcher finds that they disagree or that a whole warp has died. Those cases are in `panics`.
 
 use sentinel_host::{Bus, Cause, Memory};
 use sentinel_kernel::List;
@@ -135,7 +133,6 @@ fn the_largest_commands_cross_the_end_of_the_ring(rig: &Rig) -> Result {
     Ok(())
 }
 
-/// The bundle keeps this from synccheck, which reports a warp that reaches a barrier in pieces.
 fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
     let mut bus = open(rig, 2)?;
     let (mut buffer, mut salts) = (bus.zeroed(Memory::Device, 130)?, 0..0);
@@ -146,7 +143,14 @@ fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
             (Mistake::Fail.by(0..last + 1, true), Cause::Returned),
             (Mistake::Overrun.by(last..last + 1, false), Cause::Panicked),
             (Mistake::Panic.by(0..20, false), Cause::Panicked),
+            (Mistake::Panic.by(0..32, true), Cause::Panicked),
+            (Mistake::Leave.by(0..1, true), Cause::Diverged),
+            (Mistake::Loiter.by(last..last + 1, false), Cause::Diverged),
         ] {
+            // A thread has nobody to disagree with.
+            if cause == Cause::Diverged && scope == Scope::Thread {
+                continue;
+            }
             on!(scope, bus.submit(Misbehave(buffer.write(), plot)))?;
             let next = on!(scope, bus.submit(Step(buffer.write(), salts.end)))?;
             salts.end += 1;
