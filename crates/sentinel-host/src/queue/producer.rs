@@ -4,6 +4,7 @@
 //! ring, a buffer that another queue has used, tracing, a parked kernel) is out of line.
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -36,7 +37,7 @@ pub struct Producer {
     head: u64,
     /// The head may move up to here with no further checks.
     limit: u64,
-    /// The packets before this have been read, or moved out of this core's cache.
+    /// The head at the last wait for room.
     handed_over: u64,
     /// The blocks of the bus.
     pub blocks: u32,
@@ -239,7 +240,7 @@ impl Producer {
         }
         let channel = self.channel();
         self.limit = (channel.completed() + capacity).min(self.head + Mirror::LIFETIME / 2);
-        if std::mem::take(self.mirrored.get_mut()) {
+        if mem::take(self.mirrored.get_mut()) {
             self.channel().status.mirrors.iter().for_each(|mirror| mirror.clear());
         }
         Ok(())
@@ -248,13 +249,13 @@ impl Producer {
     /// Waits for the GPU, and meanwhile moves the backlog out of this core's cache, which lets the
     /// GPU read it an eighth faster.
     fn wait_for_position(&mut self, position: u64) -> Result<()> {
-        let is_reached = |this: &Self| this.channel().completed() >= position;
-        self.handed_over = self.handed_over.max(self.channel().completed());
-        while self.handed_over < self.head && !is_reached(self) {
-            cache::hand_over(self.ring.slot(self.handed_over));
-            self.handed_over += 1;
+        let unread = mem::replace(&mut self.handed_over, self.head).max(position)..self.head;
+        let is_reached = || self.channel().completed() >= position;
+        // Newest first, since the oldest may be read before their turn comes.
+        for packet in unread.rev().take_while(|_| !is_reached()) {
+            cache::hand_over(self.ring.slot(packet));
         }
-        self.shared.wait_until(self.shared.config.timeout, || is_reached(self))
+        self.shared.wait_until(self.shared.config.timeout, is_reached)
     }
 
     /// Stamps a buffer that `will_use` was told of with the end of the next `packets`.
