@@ -40,7 +40,7 @@ impl Test {
         Geometry::new(side, side, 8192, None).expect("a valid size")
     }
 
-    /// `ucx_perftest` reuses one buffer. So few slots likewise stay in the cache.
+    /// The sender's. `ucx_perftest` reuses one buffer, and so few likewise stay in the cache.
     fn slots(self) -> usize {
         if self == Self::Long { 1024 } else { 4 }
     }
@@ -146,7 +146,6 @@ fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<
     let config = ReceiverConfig {
         address,
         geometry: test.geometry(),
-        slots: test.slots(),
         memory: Memory::Pinned,
         version: if test == Test::Protocol { Version::V1_0 } else { Version::V1_1 },
         images: Some(meter.total),
