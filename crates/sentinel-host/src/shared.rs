@@ -90,7 +90,7 @@ pub struct Shared {
     /// Whether no kernel can be running, so that the memory can be freed in the end.
     pub stopped: AtomicBool,
     device: ManuallyDrop<Box<dyn Device>>,
-    context: u64,
+    pub context: u64,
     /// The device address of the table's state.
     state: u64,
     channels: [OnceLock<Box<Channel>>; MAX_QUEUES],

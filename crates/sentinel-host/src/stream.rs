@@ -83,7 +83,7 @@ impl<T: Table> Queue<T> {
         let hold = || unsafe { gpu.hold_stream(stream, completed, ticket.end) };
         self.shared().launch_to(
             Goal { queue: channel.index, position: ticket.end },
-            || gpu.hold_launches_for_gates(),
+            || gpu.prepare_for_goal(self.shared().context),
             hold,
         )
     }

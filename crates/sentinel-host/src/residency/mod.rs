@@ -93,8 +93,8 @@ impl Shared {
         then: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let launcher = self.interrupt(Duration::MAX)?;
-        first()?;
-        let launched = launcher.launch(self, Some(goal)).and_then(|()| then());
+        let launched =
+            first().and_then(|()| launcher.launch(self, Some(goal))).and_then(|()| then());
         drop(launcher);
         self.handshake.ring();
         launched

@@ -227,7 +227,7 @@ pub struct BlockMemory {
     pub lead: Lead,
     /// Each lane's value in a reduction.
     posted: [Local<u64>; MAX_LANES as usize],
-    /// Lane 0 has a command in every step.
+    /// Lane 0 has a command in every step that runs handlers.
     running: [Local<Running>; MAX_LANES as usize],
     /// The parity of the latest step that any lane has ended or exited in.
     pub ended: Flag,

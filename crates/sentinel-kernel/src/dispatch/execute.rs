@@ -148,6 +148,7 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
                 call.head = memory.staged(call.at).head();
             }
             if grid & whole & goes_on & (call.seat.blocks > 1) {
+                // This step is not announced, which is sound because no lane can fail in it.
                 let in_time = call.seat.lane != 0 || memory.lead.end_grid_command(memory);
                 goes_on = meeting::end_step(memory, &mut call.seat, in_time);
             }

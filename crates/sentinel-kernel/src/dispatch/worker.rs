@@ -1,7 +1,8 @@
 //! The workers: the lanes that run handlers.
 //!
 //! They go through an order in *steps*, each ended by a barrier. A step is a run of thread commands
-//! on lane 0, one block or grid command, or as much of a wave as fits the lanes.
+//! on lane 0, one block command, as much of a wave as fits the lanes, or one block's part of a grid
+//! command. The wait for the other blocks after a grid command is a step too.
 //!
 //! A lone warp pays some 5 cycles for each instruction and 20 for each branch, and a tiny command
 //! has 100 in all. Read the SASS after any change here.

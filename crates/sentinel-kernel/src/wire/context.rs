@@ -125,8 +125,11 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The parameters of the table's kernel, in order.
-    pub fn words(self) -> [u64; 6] {
+    /// How many parameters the table's kernel has.
+    pub const WORDS: usize = 6;
+
+    /// Those parameters, in order.
+    pub fn words(self) -> [u64; Self::WORDS] {
         let Self { context, number, queues, renews, goal_queue, goal } = self;
         [context.address(), number, queues, renews, goal_queue, goal]
     }

@@ -90,9 +90,13 @@ impl Gpu {
         }
     }
 
-    /// Holds later launches until every gate that has been promised is open.
-    pub fn hold_launches_for_gates(&self) -> Result<()> {
+    /// Gets ready for a launch with a goal, on the bus whose context is at `context`, and holds later
+    /// launches until every gate that has been promised is open.
+    pub fn prepare_for_goal(&self, context: u64) -> Result<()> {
         let entered = self.context.enter()?;
+        if let pursuit @ None = &mut *lock(&self.objects.pursuit) {
+            *pursuit = Some(Pursuit::new(&entered, &self.objects.kernel, context)?);
+        }
         let mut gates = self.objects.gates.iter().filter_map(OnceLock::get);
         // SAFETY: both streams are this context's.
         gates.try_for_each(|gate| unsafe {
@@ -184,7 +188,7 @@ impl Device for Gpu {
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        let entered = self.context.enter()?;
+        let _entered = self.context.enter()?;
         let Objects { pursuit, kernel, launches, .. } = &*self.objects;
         if launch.goal == 0 {
             // SAFETY: the caller promises the launch, whose words are the kernel's parameters.
@@ -205,10 +209,7 @@ impl Device for Gpu {
             });
         }
         let mut pursuit = lock(pursuit);
-        let pursuit = match &mut *pursuit {
-            Some(pursuit) => pursuit,
-            none => none.insert(Pursuit::new(&entered, kernel, launch)?),
-        };
+        let pursuit = pursuit.as_mut().expect("`prepare_for_goal` came first");
         // SAFETY: the caller promises the launch, and a device serves only one context.
         unsafe { pursuit.launch(kernel, launch, launches) }
     }

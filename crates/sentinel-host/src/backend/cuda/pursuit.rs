@@ -11,7 +11,7 @@ use sentinel_kernel::wire::Launch;
 
 use super::driver::{Entered, Stream, call, checked};
 use super::module::Kernel;
-use crate::Result;
+use crate::{Error, Result};
 
 // `cust::sys` is older than conditional nodes. These are as in `cuda.h` of this version.
 const VERSION: i32 = 12_030;
@@ -55,8 +55,13 @@ unsafe fn look_up<F>(name: &CStr) -> Result<F> {
     // SAFETY: `address` is a valid place for the result, and the caller promises its type.
     unsafe {
         call!(cuGetProcAddress(name.as_ptr(), &mut address, VERSION, 0))?;
-        Ok(mem::transmute_copy(&address))
+        (!address.is_null()).then(|| mem::transmute_copy(&address))
     }
+    .ok_or_else(|| {
+        Error::Unsupported(format!(
+            "this driver has no {name:?}: wait on the host instead of a stream"
+        ))
+    })
 }
 
 /// The graph, for one bus.
@@ -70,13 +75,13 @@ pub struct Pursuit {
 unsafe impl Send for Pursuit {}
 
 impl Pursuit {
-    /// Builds the graph for launches with the context of `launch`.
-    pub fn new(_: &Entered, kernel: &Kernel, launch: Launch) -> Result<Self> {
+    /// Builds the graph for launches with the bus's context at `context`.
+    pub fn new(_: &Entered, kernel: &Kernel, context: u64) -> Result<Self> {
         let null = ptr::null_mut::<()>();
         let mut pursuit =
             Self { graph: null.cast(), executable: null.cast(), dispatcher: null.cast() };
         // SAFETY: each pointer is a valid place for its result, and the driver copies parameters.
-        // Those of each node are its kernel's.
+        // Each node has as many as its kernel, and the dispatcher's are set before each launch.
         unsafe {
             call!(cuGraphCreate(&mut pursuit.graph, 0))?;
             let (body, condition) = add_loop(pursuit.graph)?;
@@ -84,14 +89,12 @@ impl Pursuit {
                 let first = after.first().map_or(ptr::null(), ptr::from_ref);
                 call!(cuGraphAddKernelNode(node, body, first, after.len(), parameters))
             };
-            kernel.dispatcher.with_parameters(launch.words(), |parameters| {
+            kernel.dispatcher.with_parameters([0; Launch::WORDS], |parameters| {
                 add(&mut pursuit.dispatcher, &[], parameters)
             })?;
-            kernel
-                .repeater
-                .with_parameters([launch.context.address(), condition], |parameters| {
-                    add(&mut null.cast(), &[pursuit.dispatcher], parameters)
-                })?;
+            kernel.repeater.with_parameters([context, condition], |parameters| {
+                add(&mut null.cast(), &[pursuit.dispatcher], parameters)
+            })?;
             call!(cuGraphInstantiateWithFlags(&mut pursuit.executable, pursuit.graph, 0))?;
         }
         Ok(pursuit)
