@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 /// The dispatcher leaves this comment before a handler, and the next on the clock read after it.
 const START: &str = "// sentinel: handler";
 const CLOCK: &str = "%globaltimer; // sentinel: after handler";
-/// A load from pinned memory takes over a microsecond, and a batch has up to 256 commands.
+/// A load from pinned memory takes over a microsecond, and a batch has some 300 commands.
 const MOST_LOADS: usize = 4;
 
 /// The lines on all of a handler's paths together. A loop has paths without end.

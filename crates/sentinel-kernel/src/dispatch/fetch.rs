@@ -1,7 +1,7 @@
 //! The fetchers, which read the host's memory for the lead, and the lead's side of that.
 //!
 //! A read over PCIe takes over a microsecond, and each further cache line adds to that. So an idle
-//! bus polls as few packets as it expects, and a busy one has up to 256 in flight.
+//! bus polls as few packets as it expects, and a busy one has a whole batch in flight.
 
 use super::barriers;
 use super::block::{BlockMemory, Quad, Request, Task};

@@ -59,7 +59,7 @@ impl Lead {
         crew.news.acquire();
         let run = crew.run.load();
         let (leader, start, end) = ((run >> 32) as u32, run as u32 >> 16, run as u32 & 0xffff);
-        let mailbox = Ring::new(Link::within(&crew.mailbox[0]), BATCH);
+        let mailbox = Ring::new(Link::within(&crew.mailbox[0]), BATCH.next_power_of_two());
         Fetchers.request(mailbox, 0, start, end - start);
         self.record_faults_with(leader);
         Fetchers.wait();

@@ -27,13 +27,12 @@ pub fn deal(
         control.is(kind) & ((at == start) | control.has(Control::JOINED))
     };
     // The usual step is all thread commands, which takes no walk to see.
-    const _: () = assert!(BATCH == 8 * WARP);
     let last = end.min(start + lanes);
     let fit = |step: u32| {
         let at = start + step * WARP + lane;
         (at >= last) | fits(at, control_of(at), Kind::Thread)
     };
-    let all_threads = fit(0) & fit(1) & fit(2) & fit(3) & fit(4) & fit(5) & fit(6) & fit(7);
+    let all_threads = (0..BATCH.div_ceil(WARP)).fold(true, |all, step| all & fit(step));
     if arch::ballot(!all_threads) == 0 {
         let own = start + own_warp * WARP + lane;
         return ((own < last).then_some(own), last);

@@ -19,8 +19,9 @@ pub const BLOCK_BYTES: usize = size_of::<crate::dispatch::BlockMemory>();
 pub const GROUP: u32 = 16;
 
 pub(crate) const FETCH_WARPS: u32 = 4;
-/// The packets that one fetch warp reads at once.
-pub(crate) const WARP_BATCH: u32 = 64;
+/// The packets that one fetch warp reads at once: as many as leave room for the default scratch memory
+/// in the 64 KiB that Turing gives a block.
+pub(crate) const WARP_BATCH: u32 = 72;
 /// The most packets that are fetched at once.
 pub(crate) const BATCH: u32 = FETCH_WARPS * WARP_BATCH;
 

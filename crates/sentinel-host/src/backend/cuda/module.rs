@@ -224,3 +224,14 @@ impl Drop for Kernel {
         unsafe { sys::cuModuleUnload(self.module) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_block_fits_the_smallest_gpu() {
+        const TURING_BYTES: usize = 64 << 10;
+        assert!(shared_bytes(Config::default().scratch_bytes) <= TURING_BYTES);
+    }
+}
