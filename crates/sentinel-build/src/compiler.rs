@@ -31,7 +31,7 @@ const COMPILER_BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_buil
 /// is for tools, such as one that runs clippy on device code.
 #[derive(Debug)]
 pub struct Compiler {
-    codegen_flags: [String; 4],
+    codegen_flags: [String; 5],
     rust_src: Option<PathBuf>,
 }
 
@@ -55,6 +55,9 @@ impl Compiler {
                 // An array stays in registers only if each loop over it is unrolled, which Rust
                 // cannot ask for. Otherwise it goes to local memory, and is copied byte by byte.
                 "-Cllvm-args=-unroll-threshold=2000".to_owned(),
+                // This merges stores to different fields into one through a pointer, which sends
+                // the items of a `zip` through local memory.
+                "-Cllvm-args=-sink-common-insts=false".to_owned(),
             ],
             rust_src,
         })
