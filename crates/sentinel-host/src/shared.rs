@@ -285,7 +285,6 @@ impl Shared {
             let queues = self.queues.load(Acquire) as u64;
             self.device.launch(Launch {
                 context: Link::new(self.context),
-                number,
                 queues,
                 renews: (self.signals.ended.load() + 1 < number).into(),
                 goal_queue: queue as u64,

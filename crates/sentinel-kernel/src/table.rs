@@ -113,7 +113,6 @@ macro_rules! kernel_entry {
             #[unsafe(export_name = $name)]
             unsafe extern "ptx-kernel" fn entry(
                 context: u64,
-                number: u64,
                 queues: u64,
                 renews: u64,
                 goal_queue: u64,
@@ -124,7 +123,6 @@ macro_rules! kernel_entry {
                     let context = $crate::wire::Link::new(context);
                     $crate::internal::run::<$table>($crate::wire::Launch {
                         context,
-                        number,
                         queues,
                         renews,
                         goal_queue,

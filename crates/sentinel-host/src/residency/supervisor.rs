@@ -116,7 +116,7 @@ impl Supervisor {
                 }
                 None if may_sleep => self.bell.sleep(None),
                 // A launch that blocks has already taken its time.
-                None if self.shared.device().launch_blocks() => {}
+                None if self.shared.device().launch_blocks() && self.shared.is_parked() => {}
                 None => self.bell.sleep(Some(tick)),
             }
         }

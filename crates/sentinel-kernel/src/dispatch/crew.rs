@@ -210,7 +210,7 @@ pub fn depart(launch: Launch) {
             context.repeats.add(1);
         } else {
             context.repeats.store(0);
-            settings.signals.get().ended.release(launch.number);
+            settings.signals.get().ended.release(context.ended.add(1) + 1);
         }
     }
 }

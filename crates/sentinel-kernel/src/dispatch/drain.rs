@@ -99,7 +99,7 @@ impl Lead {
         self.queues.get().is_power_of_two()
             && (launch.goal != 0
                 || self.member.rank.get() != 0
-                || signals.retire.load() < launch.number)
+                || signals.retire.load() < self.number.get())
     }
 
     /// Runs a batch that has waits or grid commands, a stretch of one sort at a time. Returns

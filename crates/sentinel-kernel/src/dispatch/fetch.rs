@@ -232,7 +232,7 @@ fn read<const LOADS: usize>(
     };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
     if arch::ballot(stale != 0) == 0 {
-        return LOADS as u32 * LOAD | flags;
+        return (LOADS as u32 * LOAD) | flags;
     }
     let mut load = 0;
     loop {

@@ -19,6 +19,8 @@ const POLLS: u32 = 16;
 #[repr(C)]
 pub struct Lead {
     pub launch: Local<Launch>,
+    /// The launch's, from 1.
+    pub number: Local<u64>,
     pub signals: Local<Link<Signals>>,
     pub member: Member,
     pub ledger: Ledger,
@@ -62,19 +64,22 @@ impl Lead {
         // waits for both waits for only one long command.
         let start = if launch.renews != 0 { now.min(context.deadline.load()) } else { now };
         let lifetime = if launch.goal == 0 { context.settings.lifetime_ns } else { u64::MAX };
+        // Read together, since a wake waits for each trip to memory.
+        let [ended, repeats, starved] =
+            [context.ended.load(), context.repeats.load(), context.starved.load()];
         let (mut queues, mut queue) = (0, self.member.rank.get() as usize);
         while queue < MAX_QUEUES.min(launch.queues as usize) {
             queues |= 1 << queue;
             self.positions[queue].set(context.positions[queue].load());
             queue += self.member.present.get() as usize;
         }
+        self.number.set(ended + 1);
         self.queues.set(queues);
         self.signals.set(context.settings.signals);
         // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
         // The number is scrambled, since every other launch may get no time.
-        let turn =
-            ((launch.number + context.repeats.load()) as u32).wrapping_mul(0x9e37_79b1) >> 16;
-        let starved = (context.starved.load() as u32).wrapping_sub(1);
+        let turn = ((ended + repeats) as u32).wrapping_mul(0x9e37_79b1) >> 16;
+        let starved = (starved as u32).wrapping_sub(1);
         let owed = starved < MAX_QUEUES as u32 && queues >> starved & 1 != 0;
         self.open(if owed { starved } else { nth_queue(queues, turn) });
         self.owed.set(owed);

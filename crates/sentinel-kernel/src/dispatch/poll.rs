@@ -94,7 +94,7 @@ impl Survey {
         // Both reads start before either is used.
         let (mut unit, wish) = ([0; 4], word.load());
         ring.slot(position).units[0].load_if(probes, &mut unit);
-        let retired = arch::ballot(looks & (wish >= launch.number));
+        let retired = arch::ballot(looks & (wish >= lead.number.get()));
         let waiting = arch::ballot(probes & ring.is_fresh(position, unit));
         if lane == 0 {
             memory.survey.set(Self { waiting, retired });

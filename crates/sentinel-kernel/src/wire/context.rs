@@ -34,6 +34,8 @@ pub struct Context {
     pub queues: [QueueEntry; MAX_QUEUES],
     /// Where each queue resumes.
     pub(crate) positions: [DeviceWord; MAX_QUEUES],
+    /// How many launches have ended. They are counted here so that their parameters seldom change.
+    pub(crate) ended: DeviceWord,
     /// When the last launch should have parked.
     pub(crate) deadline: DeviceWord,
     /// One more than the queue whose grid command the last launch ended before, or 0.
@@ -113,8 +115,6 @@ impl Trace {
 pub struct Launch {
     /// The bus.
     pub context: Link<Context>,
-    /// This launch's number.
-    pub number: u64,
     /// How many entries of [`Context::queues`] are in use.
     pub queues: u64,
     /// Not 0 if it was enqueued while the one before it was still running.
@@ -127,12 +127,12 @@ pub struct Launch {
 
 impl Launch {
     /// How many parameters the table's kernel has.
-    pub const WORDS: usize = 6;
+    pub const WORDS: usize = 5;
 
     /// Those parameters, in order.
     pub fn words(self) -> [u64; Self::WORDS] {
-        let Self { context, number, queues, renews, goal_queue, goal } = self;
-        [context.address(), number, queues, renews, goal_queue, goal]
+        let Self { context, queues, renews, goal_queue, goal } = self;
+        [context.address(), queues, renews, goal_queue, goal]
     }
 }
 

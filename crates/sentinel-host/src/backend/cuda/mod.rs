@@ -2,8 +2,8 @@
 
 mod driver;
 mod entries;
+mod graph;
 mod module;
-mod pursuit;
 
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, OnceLock};
@@ -15,9 +15,9 @@ use super::Device;
 use crate::shared::lock;
 use crate::{Config, DeviceInfo, Error, Memory, Residency, Result};
 use driver::{Context, NOT_READY, OUT_OF_MEMORY, Stream, call, checked};
+use graph::Graph;
 use module::Kernel;
 pub use module::describe;
-use pursuit::Pursuit;
 
 const PINNED_FLAGS: u32 = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
 const REGISTER_FLAGS: u32 = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
@@ -31,8 +31,9 @@ pub struct Gpu {
 }
 
 struct Objects {
+    once: Mutex<Graph>,
     /// Made for the first launch with a goal.
-    pursuit: Mutex<Option<Pursuit>>,
+    until_goal: Mutex<Option<Graph>>,
     kernel: Kernel,
     launches: Stream,
     copies: Stream,
@@ -50,9 +51,11 @@ impl Gpu {
         }
         let context = Context::retain(config.device)?;
         let entered = context.enter()?;
+        let kernel = Kernel::load(&entered, ptx, entry, config, info)?;
         let objects = Objects {
-            pursuit: Mutex::new(None),
-            kernel: Kernel::load(&entered, ptx, entry, config, info)?,
+            once: Mutex::new(Graph::once(&entered, &kernel)?),
+            until_goal: Mutex::new(None),
+            kernel,
             launches: Stream::new(&entered)?,
             copies: Stream::new(&entered)?,
             gates: Default::default(),
@@ -94,8 +97,8 @@ impl Gpu {
     /// launches until every gate that has been promised is open.
     pub fn prepare_for_goal(&self, context: u64) -> Result<()> {
         let entered = self.context.enter()?;
-        if let pursuit @ None = &mut *lock(&self.objects.pursuit) {
-            *pursuit = Some(Pursuit::new(&entered, &self.objects.kernel, context)?);
+        if let graph @ None = &mut *lock(&self.objects.until_goal) {
+            *graph = Some(Graph::until_goal(&entered, &self.objects.kernel, context)?);
         }
         let mut gates = self.objects.gates.iter().filter_map(OnceLock::get);
         // SAFETY: both streams are this context's.
@@ -189,29 +192,13 @@ impl Device for Gpu {
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
         let _entered = self.context.enter()?;
-        let Objects { pursuit, kernel, launches, .. } = &*self.objects;
-        if launch.goal == 0 {
-            // SAFETY: the caller promises the launch, whose words are the kernel's parameters.
-            return kernel.dispatcher.with_parameters(launch.words(), |it| unsafe {
-                call!(cuLaunchKernel(
-                    it.func,
-                    it.gridDimX,
-                    1,
-                    1,
-                    it.blockDimX,
-                    1,
-                    1,
-                    it.sharedMemBytes,
-                    launches.0,
-                    it.kernelParams,
-                    it.extra
-                ))
-            });
-        }
-        let mut pursuit = lock(pursuit);
-        let pursuit = pursuit.as_mut().expect("`prepare_for_goal` came first");
+        let Objects { once, until_goal, kernel, launches, .. } = &*self.objects;
         // SAFETY: the caller promises the launch, and a device serves only one context.
-        unsafe { pursuit.launch(kernel, launch, launches) }
+        let start = |graph: &mut Graph| unsafe { graph.launch(kernel, launch, launches) };
+        match launch.goal {
+            0 => start(&mut lock(once)),
+            _ => start(lock(until_goal).as_mut().expect("`prepare_for_goal` came first")),
+        }
     }
 
     fn stop(&mut self) {

@@ -1,7 +1,8 @@
-//! A launch that the GPU repeats by itself until it has reached its goal.
+//! The two graphs through which a bus's kernel is launched.
 //!
-//! A panic ends a launch early, and a relaunch from the host could be stuck behind a driver call that
-//! waits for whoever waits for the goal. So such a launch is the body of a graph's `while` node.
+//! A graph whose parameters have not changed starts some 3 µs sooner than a plain launch. A graph can
+//! also loop. A panic ends a launch early, and a relaunch from the host could be stuck behind a driver
+//! call that waits for whoever waits for the launch's goal. So the GPU repeats such a launch by itself.
 
 use std::ffi::{CStr, c_uint, c_void};
 use std::{mem, ptr};
@@ -64,61 +65,89 @@ unsafe fn look_up<F>(name: &CStr) -> Result<F> {
     })
 }
 
-/// The graph, for one bus.
-pub struct Pursuit {
+/// A graph with the dispatcher in it.
+pub struct Graph {
     graph: CUgraph,
     executable: CUgraphExec,
     dispatcher: CUgraphNode,
+    /// The dispatcher's present parameters.
+    words: [u64; Launch::WORDS],
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Pursuit {}
+unsafe impl Send for Graph {}
 
-impl Pursuit {
-    /// Builds the graph for launches with the bus's context at `context`.
-    pub fn new(_: &Entered, kernel: &Kernel, context: u64) -> Result<Self> {
-        let null = ptr::null_mut::<()>();
-        let mut pursuit =
-            Self { graph: null.cast(), executable: null.cast(), dispatcher: null.cast() };
-        // SAFETY: each pointer is a valid place for its result, and the driver copies parameters.
-        // Each node has as many as its kernel, and the dispatcher's are set before each launch.
-        unsafe {
-            call!(cuGraphCreate(&mut pursuit.graph, 0))?;
-            let (body, condition) = add_loop(pursuit.graph)?;
-            let add = |node: &mut CUgraphNode, after: &[CUgraphNode], parameters: &_| {
-                let first = after.first().map_or(ptr::null(), ptr::from_ref);
-                call!(cuGraphAddKernelNode(node, body, first, after.len(), parameters))
-            };
-            kernel.dispatcher.with_parameters([0; Launch::WORDS], |parameters| {
-                add(&mut pursuit.dispatcher, &[], parameters)
-            })?;
-            kernel.repeater.with_parameters([context, condition], |parameters| {
-                add(&mut null.cast(), &[pursuit.dispatcher], parameters)
-            })?;
-            call!(cuGraphInstantiateWithFlags(&mut pursuit.executable, pursuit.graph, 0))?;
-        }
-        Ok(pursuit)
+impl Graph {
+    /// Runs the dispatcher once.
+    pub fn once(entered: &Entered, kernel: &Kernel) -> Result<Self> {
+        // SAFETY: the graph is live.
+        Self::build(entered, |graph| unsafe { add_dispatcher(graph, kernel) })
     }
 
-    /// Enqueues `launch`, which has a goal.
+    /// Runs the dispatcher of the bus whose context is at `context`, until it has reached its goal.
+    pub fn until_goal(entered: &Entered, kernel: &Kernel, context: u64) -> Result<Self> {
+        // SAFETY: the graph is live, the body is part of it, and those are the repeater's parameters.
+        Self::build(entered, |graph| unsafe {
+            let (body, condition) = add_loop(graph)?;
+            let dispatcher = add_dispatcher(body, kernel)?;
+            kernel.repeater.with_parameters([context, condition], |parameters| {
+                call!(cuGraphAddKernelNode(&mut ptr::null_mut(), body, &dispatcher, 1, parameters))
+            })?;
+            Ok(dispatcher)
+        })
+    }
+
+    /// `fill` adds the nodes to an empty graph, and returns the dispatcher's.
+    fn build(_: &Entered, fill: impl FnOnce(CUgraph) -> Result<CUgraphNode>) -> Result<Self> {
+        let mut new = Self {
+            graph: ptr::null_mut(),
+            executable: ptr::null_mut(),
+            dispatcher: ptr::null_mut(),
+            words: [0; Launch::WORDS],
+        };
+        // SAFETY: the pointer is a valid place for the result.
+        unsafe { call!(cuGraphCreate(&mut new.graph, 0)) }?;
+        new.dispatcher = fill(new.graph)?;
+        // SAFETY: as above.
+        unsafe { call!(cuGraphInstantiateWithFlags(&mut new.executable, new.graph, 0)) }?;
+        Ok(new)
+    }
+
+    /// Enqueues `launch`.
     ///
     /// # Safety
     ///
-    /// As for any launch. The kernel and the context must be those that `new` was given.
+    /// As for any launch. The kernel and the context must be those that the graph was made for.
     pub unsafe fn launch(
         &mut self,
         kernel: &Kernel,
         launch: Launch,
         stream: &Stream,
     ) -> Result<()> {
-        // SAFETY: promised by the caller. Launches that are already enqueued keep their parameters.
-        unsafe {
-            kernel.dispatcher.with_parameters(launch.words(), |parameters| {
+        if self.words != launch.words() {
+            // SAFETY: those are the kernel's parameters. Launches that are already enqueued keep theirs.
+            kernel.dispatcher.with_parameters(launch.words(), |parameters| unsafe {
                 call!(cuGraphExecKernelNodeSetParams(self.executable, self.dispatcher, parameters))
             })?;
-            call!(cuGraphLaunch(self.executable, stream.0))
+            self.words = launch.words();
         }
+        // SAFETY: promised by the caller.
+        unsafe { call!(cuGraphLaunch(self.executable, stream.0)) }
     }
+}
+
+/// Adds the dispatcher, with zeros for parameters, which no launch has.
+///
+/// # Safety
+///
+/// The graph must be live, and a context entered.
+unsafe fn add_dispatcher(graph: CUgraph, kernel: &Kernel) -> Result<CUgraphNode> {
+    let mut node = ptr::null_mut();
+    // SAFETY: promised by the caller, and the driver copies the parameters.
+    kernel.dispatcher.with_parameters([0; Launch::WORDS], |parameters| unsafe {
+        call!(cuGraphAddKernelNode(&mut node, graph, ptr::null(), 0, parameters))
+    })?;
+    Ok(node)
 }
 
 /// Adds a `while` node whose condition starts true. Returns its empty body and the condition.
@@ -149,7 +178,7 @@ unsafe fn add_loop(graph: CUgraph) -> Result<(CUgraph, u64)> {
     }
 }
 
-impl Drop for Pursuit {
+impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: each handle is live, or null and refused.
         unsafe {
