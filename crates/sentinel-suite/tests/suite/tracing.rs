@@ -1,14 +1,17 @@
 //! The trace file.
 
+use std::thread;
+
 use sentinel_host::{Bus, Error, Nop};
 use sentinel_kernel::List;
 use sentinel_suite::*;
 use serde_json::Value;
 
-use crate::rig::{Result, Rig};
+use crate::rig::{BRIEFLY, Result, Rig, eventually};
 
 cases![
     each_command_is_queued_and_then_runs,
+    a_command_that_outlasts_its_launch_is_traced,
     only_the_latest_commands_are_kept,
     a_trace_needs_the_setting_and_a_working_output,
 ];
@@ -67,6 +70,18 @@ fn each_command_is_queued_and_then_runs(rig: &Rig) -> Result {
         assert!(times.is_sorted(), "{queued:?} {running:?}");
     }
     assert!(running[..5].is_sorted_by(|a, b| a.end <= b.start));
+    Ok(())
+}
+
+fn a_command_that_outlasts_its_launch_is_traced(rig: &Rig) -> Result {
+    let mut bus = rig.open_with(|config| (config.trace, config.blocks) = (16, 2))?;
+    for scope in Scope::ALL {
+        let mut latch = Latch::new(&bus)?;
+        on!(scope, bus.submit(Hold(latch.handle())))?;
+        eventually(|| latch.is_reached());
+        thread::sleep(4 * BRIEFLY);
+    }
+    assert!(spans(&bus, "running")?.iter().map(|span| span.command).eq(0..4));
     Ok(())
 }
 
