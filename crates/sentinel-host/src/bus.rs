@@ -9,7 +9,7 @@ use sentinel_kernel::Table;
 
 use crate::residency::Session;
 use crate::shared::Shared;
-use crate::{Config, Error, Monitor, Queue, Result, Stats, trace};
+use crate::{Config, Error, Failure, Monitor, Queue, Result, Stats, trace};
 
 /// A resident kernel that runs the handlers of table `T`, together with its first [`Queue`], which
 /// it dereferences to.
@@ -44,8 +44,19 @@ impl<T: Table> Bus<T> {
     }
 
     /// Another queue, with a ring of its own, for another thread.
+    ///
+    /// Once there have been [`MAX_QUEUES`](crate::MAX_QUEUES), it takes the place of a dropped one,
+    /// and may wait for that one's commands. If each of those has a failure, it fails with one of them
+    /// until they are [acknowledged](Self::acknowledge).
     pub fn queue(&self) -> Result<Queue<T>> {
         Queue::new(Arc::clone(self.session()))
+    }
+
+    /// As [`Queue::acknowledge`], and also clears the failures that dropped queues have left.
+    pub fn acknowledge(&mut self, timeout: Duration) -> Result<Option<Failure>> {
+        self.0.acknowledge_with(timeout, |channel| {
+            channel.is_dropped() && channel.status.failed_before(u64::MAX)
+        })
     }
 
     /// A handle through which other threads can watch the bus.

@@ -47,6 +47,11 @@ impl Channel {
         self.status.progress.completed()
     }
 
+    /// Whether no queue has it.
+    pub fn is_dropped(&self) -> bool {
+        !self.taken.load(Acquire)
+    }
+
     /// Tells the kernel how many packets this wait for `position` is for, and returns that.
     #[inline]
     pub fn note_wait(&self, position: u64) -> u64 {

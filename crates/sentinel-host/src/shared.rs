@@ -222,17 +222,25 @@ impl Shared {
     /// Gives a channel that no queue has. One with a failure is kept for those who will ask about it.
     pub fn take_channel(&self) -> Result<&Channel> {
         let _adding = lock(&self.adding);
-        let clean = |channel: &Channel| {
-            channel.completed() == channel.head() && !channel.status.failed_before(u64::MAX)
-        };
-        if let Some(channel) =
-            self.channels().find(|channel| !channel.taken.load(Acquire) && clean(channel))
-        {
-            channel.taken.store(true, Relaxed);
-            return Ok(channel);
-        }
         let index = self.queues.load(Relaxed);
-        let slot = self.channels.get(index).ok_or(Error::TooManyQueues)?;
+        let slot = self.channels.get(index);
+        // With room for a new channel, there is no need to wait for an old one.
+        let timeout = if slot.is_some() { Duration::ZERO } else { self.config.timeout };
+        let mut dropped: Vec<_> = self.channels().filter(|channel| channel.is_dropped()).collect();
+        dropped.sort_by_cached_key(|channel| channel.head() - channel.completed());
+        let mut refusal = Error::TooManyQueues;
+        for channel in dropped {
+            match self.wait_for(channel, channel.head(), timeout) {
+                Ok(()) => {
+                    channel.taken.store(true, Relaxed);
+                    return Ok(channel);
+                }
+                Err(error @ Error::Failed(_)) => refusal = error,
+                Err(error) if slot.is_none() => return Err(error),
+                Err(_) => break,
+            }
+        }
+        let slot = slot.ok_or(refusal)?;
         let channel = self.new_channel(index)?;
         let channel = slot.get_or_init(|| Box::new(channel));
         self.queues.store(index + 1, Release);

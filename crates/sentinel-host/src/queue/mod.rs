@@ -5,6 +5,7 @@ mod producer;
 mod send;
 mod wave;
 
+use std::iter;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -222,17 +223,31 @@ impl<T: Table> Queue<T> {
     /// A queue that was already told to wait for this one still fails, so after a failure this also
     /// waits until the other queues have reached their waits.
     pub fn acknowledge(&mut self, timeout: Duration) -> Result<Option<Failure>> {
-        let (shared, channel, head) =
-            (self.shared(), self.producer.channel(), self.producer.head());
-        let start = Instant::now();
-        match shared.wait_for(channel, head, timeout) {
-            Err(Error::Failed(failure)) => {
-                shared.wait_for_waits(timeout.saturating_sub(start.elapsed()))?;
-                channel.acknowledge(failure.command);
-                self.producer.forget_waits();
-                Ok(Some(*failure))
+        self.acknowledge_with(timeout, |_| false)
+    }
+
+    /// Acknowledges this queue's failures, and those of the other channels that `includes` picks.
+    pub(crate) fn acknowledge_with(
+        &mut self,
+        timeout: Duration,
+        includes: impl Fn(&Channel) -> bool,
+    ) -> Result<Option<Failure>> {
+        let (shared, start) = (self.shared(), Instant::now());
+        let (mut left, mut failed) = (timeout, Vec::new());
+        let others = shared.channels().filter(|channel| includes(channel));
+        for channel in iter::once(self.producer.channel()).chain(others) {
+            match shared.wait_for(channel, channel.head(), left) {
+                Err(Error::Failed(failure)) => failed.push((channel, *failure)),
+                other => other?,
             }
-            other => other.map(|()| None),
+            left = timeout.saturating_sub(start.elapsed());
         }
+        let Some((_, first)) = failed.first().cloned() else {
+            return Ok(None);
+        };
+        shared.wait_for_waits(left)?;
+        failed.iter().for_each(|(channel, failure)| channel.acknowledge(failure.command));
+        self.producer.forget_waits();
+        Ok(Some(first))
     }
 }

@@ -6,7 +6,7 @@ use std::thread;
 use sentinel_host::{Error, MAX_QUEUES, Memory, Nop, Queue};
 use sentinel_suite::*;
 
-use crate::rig::{BRIEFLY, Result, Rig, after_steps, eventually};
+use crate::rig::{BRIEFLY, Result, Rig, after_steps, eventually, failure};
 
 cases![
     threads_flood_their_own_queues,
@@ -18,6 +18,8 @@ cases![
     a_busy_queue_does_not_starve_the_others,
     slow_commands_on_another_block_do_not_starve_a_grid,
     queues_are_limited_and_used_again,
+    a_new_queue_waits_for_the_place_of_a_dropped_one,
+    the_bus_acknowledges_for_dropped_queues,
     a_queue_keeps_its_bus_open,
 ];
 
@@ -193,5 +195,40 @@ fn a_queue_keeps_its_bus_open(rig: &Rig) -> Result {
     drop(queue);
     assert_error!(monitor.check(), Error::Closed);
     assert!(!monitor.is_running());
+    Ok(())
+}
+
+fn a_new_queue_waits_for_the_place_of_a_dropped_one(rig: &Rig) -> Result {
+    let bus = rig.open_with(|config| config.capacity = 16)?;
+    let (mut queues, mut latch) = (queues(&bus, MAX_QUEUES - 1)?, Latch::new(&bus)?);
+    let held = latch.hold(&mut queues.remove(0))?;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(BRIEFLY);
+            latch.open();
+        });
+        bus.queue()
+    })?;
+    assert!(bus.is_done(held)?);
+    Ok(())
+}
+
+fn the_bus_acknowledges_for_dropped_queues(rig: &Rig) -> Result {
+    let mut bus = rig.open_with(|config| config.capacity = 16)?;
+    let (mut live, plot) = (bus.queue()?, Mistake::Fail.by(0..1, false));
+    let fail = |queue: &mut Queue<Tests>| -> Result<_> {
+        let mut buffer = queue.upload(&[7])?;
+        queue.submit(Misbehave::<Thread>::new(buffer.write(), plot))?;
+        Ok(buffer)
+    };
+    let still_failed = fail(&mut live)?;
+    for _ in 0..2 {
+        let left = (2..MAX_QUEUES).map(|_| fail(&mut bus.queue()?)).collect::<Result<Vec<_>>>()?;
+        assert_eq!(failure(bus.queue().map(drop)).message, "asked to fail");
+        assert_eq!(failure(left[0].to_vec()).count, 1);
+        assert!(bus.acknowledge(patience())?.is_some());
+        assert_eq!(left[0].to_vec()?, [7]);
+        assert_eq!(failure(still_failed.to_vec()).queue, live.index());
+    }
     Ok(())
 }
