@@ -2,7 +2,7 @@
 //!
 //! Their form is what racecheck can follow. It ignores `barrier.arrive`, so both sides wait. It also
 //! loses track of warps that wait at one barrier while another is passed, so where that can happen
-//! they meet a second time, which takes a few nanoseconds.
+//! they meet a second time, which takes some 30 cycles.
 
 use crate::arch::{barrier_sync, thread_count};
 use crate::wire::{SERVICE_THREADS, WARP};
