@@ -4,13 +4,14 @@
 //! loses track of warps that wait at one barrier while another is passed, so where that can happen
 //! they meet a second time, which takes some 30 cycles.
 
-use crate::arch::{barrier_sync, thread_count};
+use super::meeting;
+use crate::arch::barrier_sync;
 use crate::wire::{SERVICE_THREADS, WARP};
 
 /// The workers and one other warp.
 #[inline(always)]
 fn with_workers() -> u32 {
-    thread_count() - SERVICE_THREADS + WARP
+    meeting::lanes() + WARP
 }
 
 #[inline(always)]

@@ -109,6 +109,7 @@ impl Order {
     /// The workers record when each command runs.
     pub const TRACED: u32 = 2;
 
+    /// An order for this block alone: rank 0, of one present.
     #[inline(always)]
     pub const fn new(start: u32, end: u32, flags: u32, deadline: u64) -> Self {
         Self { range: start | end << 16, mode: flags | 1 << 20, deadline }
@@ -253,8 +254,8 @@ pub struct BlockMemory {
 #[inline(always)]
 fn element<T>(array: &[T], index: u32) -> &T {
     if cfg!(target_arch = "nvptx64") {
-        // SAFETY: the dispatcher's lanes are below `MAX_LANES`, its parities below 2, and its places lie within a batch or
-        // are the mark after one. A batch holds only whole commands.
+        // SAFETY: the dispatcher's lanes are below `MAX_LANES`, its parities below 2, and its places
+        // lie within a batch or are the mark after one. A batch holds only whole commands.
         unsafe { array.get_unchecked(index as usize) }
     } else {
         &array[index as usize]

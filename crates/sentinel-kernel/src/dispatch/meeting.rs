@@ -30,6 +30,12 @@ pub fn lane() -> u32 {
     arch::thread_index() - SERVICE_THREADS
 }
 
+/// The workers in the block.
+#[inline(always)]
+pub fn lanes() -> u32 {
+    arch::thread_count() - SERVICE_THREADS
+}
+
 /// Fails this lane's current command.
 #[cold]
 #[inline(never)]
@@ -123,7 +129,7 @@ fn abandon(cause: Cause, place: Option<Place>) -> ! {
     }
     // A barrier with a thread count waits for ever for a warp that is gone, so its last lane goes
     // to the next one.
-    barriers::step(arch::thread_count() - SERVICE_THREADS);
+    barriers::step(lanes());
     leave()
 }
 

@@ -13,7 +13,7 @@ use super::execute::{Call, Once, Series};
 use super::{meeting, wave};
 use crate::arch::Beacon;
 use crate::scope::Seat;
-use crate::wire::{Control, Kind, Launch, Link, SERVICE_THREADS, WARP};
+use crate::wire::{Control, Kind, Launch, Link, WARP};
 use crate::{Table, arch};
 
 /// One lane, during one order.
@@ -31,7 +31,7 @@ pub fn serve<T: Table>(launch: Launch) {
     let (memory, settings) = (arch::block_memory(), &launch.context.get().settings);
     let mut seat = Seat {
         lane: meeting::lane(),
-        lanes: arch::thread_count() - SERVICE_THREADS,
+        lanes: meeting::lanes(),
         block: 0,
         blocks: settings.blocks as u32,
         scratch_bytes: settings.scratch_bytes as u32,
