@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_utils::CachePadded;
@@ -32,6 +32,8 @@ pub struct Channel {
     pub gates: AtomicU64,
     /// The positions from each acknowledged failure to its acknowledgement, oldest first.
     pub forgiven: Mutex<VecDeque<Range<u64>>>,
+    /// Where the newest of those ends, so that later commands need not take the lock.
+    pub forgiven_until: AtomicU64,
     /// Whether a `Queue` has it.
     pub taken: AtomicBool,
 }
@@ -80,6 +82,7 @@ impl Channel {
             forgiven.pop_front();
         }
         forgiven.push_back(position..self.head());
+        self.forgiven_until.store(self.head(), Release);
         self.replies.spoil_after(position);
         self.status.acknowledged.release(self.status.progress.errors.acquire());
     }
@@ -87,7 +90,7 @@ impl Channel {
     /// Whether the command that ends at `end` came at or after a failure that was then acknowledged.
     #[inline]
     pub fn was_forgiven(&self, end: u64) -> bool {
-        self.status.acknowledged.acquire() > 0
+        (1..=self.forgiven_until.load(Acquire)).contains(&end)
             && lock(&self.forgiven).iter().any(|range| range.start < end && end <= range.end)
     }
 

@@ -279,6 +279,7 @@ impl Shared {
                 #[cfg(feature = "cuda")]
                 gates: Default::default(),
                 forgiven: Mutex::default(),
+                forgiven_until: 0.into(),
                 taken: AtomicBool::new(true),
             })
         }
