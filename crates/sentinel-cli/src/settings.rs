@@ -8,8 +8,13 @@ use anyhow::{Context, Result, bail};
 use clap::error::ErrorKind;
 use clap::{Arg, Command, Parser};
 use sentinel_stream::wire::DEFAULT_PORT;
-use sentinel_stream::{Geometry, GeometryError};
+use sentinel_stream::{Geometry, GeometryError, Transform};
 use toml::Value;
+
+/// What `--scale` and `--offset` ask for.
+pub fn transform(scale: f32, offset: f32) -> Result<Transform> {
+    Transform::new(scale, offset).context("the scale and the offset must be finite")
+}
 
 /// The size of images, fragments and batches. Both ends of a stream must agree on them.
 #[derive(clap::Args, Clone, Copy)]

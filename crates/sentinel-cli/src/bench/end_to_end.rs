@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sentinel_bench::{Group, Run};
-use sentinel_host::{Bus, Config};
+use sentinel_host::Config;
+use sentinel_stream::Transform;
 use sentinel_stream::egress::{Producer, ProducerConfig};
 use sentinel_stream::input::Generated;
-use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage, bus_config};
-use sentinel_stream::{PixelOps, Transform};
+use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage};
 use serde_json::Value;
 
+use super::ingest::open_bus;
 use super::link::{ANY_PORT, Peer};
 
 pub const GROUPS: &[Group] = &[Group { name: "egress", measure }];
@@ -26,7 +27,7 @@ fn measure(run: &mut Run) -> Result<()> {
     let Config { backend, device, .. } = run.config;
     let (seconds, frame_bytes) = if run.on_gpu() { (10, 1 << 30) } else { (1, 64 << 20) };
 
-    let bus = Bus::<PixelOps>::open_with(Config { device, ..bus_config(backend) })?;
+    let bus = open_bus(run)?;
     let config = PipelineConfig { slots: Some(SLOTS), ..PipelineConfig::default() };
     let input = Generated::new(&config.geometry, frame_bytes, None)?;
     let stage = Stage::process(Transform::new(SCALE, OFFSET).expect("both are finite"));

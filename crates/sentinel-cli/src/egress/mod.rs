@@ -19,9 +19,6 @@ use serde::Serialize;
 use crate::backend::BackendArgs;
 use crate::settings::socket_address;
 
-/// The longest that a command goes without looking for Ctrl-C.
-const POLL: Duration = Duration::from_millis(20);
-
 /// Sets the defaults that UCX reads as it loads, and has no call to change.
 ///
 /// # Safety

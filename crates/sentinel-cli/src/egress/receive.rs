@@ -7,20 +7,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use sentinel_host::Bus;
 use sentinel_pixels::CheckPattern;
 use sentinel_stream::egress::{
     self, Fault, Image, Receiver, ReceiverConfig, ReceiverStats, Version,
 };
-use sentinel_stream::{Geometry, PixelOps, Transform, Validation, Validator};
+use sentinel_stream::{Geometry, PixelOps, Validation, Validator};
 use serde::Serialize;
 
 use super::output::Output;
-use super::{POLL, SlotArgs, address, log, print, seconds, shared_gpu};
+use super::{SlotArgs, address, log, print, seconds, shared_gpu};
 use crate::backend::BackendArgs;
 use crate::settings::ConfigArg;
-use crate::signals::stop_flag;
+use crate::signals::{POLL, stop_flag};
 
 /// Take images over UCX from `sentinel pipeline --stage egress` or `sentinel send`.
 ///
@@ -120,8 +120,7 @@ pub fn run(mut args: Args) -> Result<()> {
 
 fn receive(args: &Args, bus: &Bus<PixelOps>) -> Result<()> {
     let geometry = args.slots.geometry()?;
-    let transform = Transform::new(args.scale, args.offset)
-        .context("the scale and the offset must be finite")?;
+    let transform = crate::settings::transform(args.scale, args.offset)?;
     let mut validator = args.validate.then(|| Validator::new(bus, transform)).transpose()?;
     let plan = |path| Output::plan(path, geometry, args.overwrite);
     let mut output = args.output.as_deref().map(plan).transpose()?;

@@ -11,10 +11,10 @@ use sentinel_stream::slots::SlotPool;
 use sentinel_stream::{PixelOps, pattern};
 
 use super::sink::{Sink, SinkArgs};
-use super::{POLL, SlotArgs, print, shared_gpu};
+use super::{SlotArgs, print, shared_gpu};
 use crate::backend::BackendArgs;
 use crate::settings::ConfigArg;
-use crate::signals::stop_flag;
+use crate::signals::{POLL, stop_flag};
 
 /// Send the test pattern over UCX with no ingest, to test a link alone.
 ///

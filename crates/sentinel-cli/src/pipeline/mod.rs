@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use sentinel_host::{Bus, Config, Memory};
 use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage, bus_config};
 use sentinel_stream::{PixelOps, Transform, Validator, pin_thread};
@@ -19,11 +19,8 @@ use self::output::{Output, OutputArgs};
 use self::report::{Meter, Summary};
 use crate::backend::BackendArgs;
 use crate::egress::{MemoryArg, print, seconds};
-use crate::settings::{ConfigArg, GeometryArgs};
-use crate::signals::stop_flag;
-
-/// The longest that the pipeline goes without looking for Ctrl-C.
-const POLL: Duration = Duration::from_millis(20);
+use crate::settings::{self, ConfigArg, GeometryArgs};
+use crate::signals::{POLL, stop_flag};
 
 /// Assemble DQRI packets into images on the GPU, and transform them.
 ///
@@ -122,8 +119,7 @@ impl Args {
 
 pub fn run(args: Args) -> Result<()> {
     let config = args.pipeline_config()?;
-    let transform = Transform::new(args.scale, args.offset)
-        .context("the scale and the offset must be finite")?;
+    let transform = settings::transform(args.scale, args.offset)?;
     let stage = if args.stage == LastStage::Assemble {
         ensure!(
             transform == Transform::IDENTITY,

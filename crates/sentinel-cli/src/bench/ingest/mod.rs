@@ -26,7 +26,7 @@ fn transform() -> Transform {
     Transform::new(SCALE, OFFSET).expect("they are finite")
 }
 
-fn open_bus(run: &Run) -> Result<Bus<PixelOps>> {
+pub(super) fn open_bus(run: &Run) -> Result<Bus<PixelOps>> {
     let usual = bus_config(run.config.backend);
     Ok(Bus::open_with(Config { device: run.config.device, ..usual })?)
 }
