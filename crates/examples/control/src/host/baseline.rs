@@ -26,7 +26,7 @@ pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Epis
         Ok(action.as_slice()?[0])
     };
 
-    let launches = control(ticks, |[a, b, c, d]| {
+    let launches = control(ticks, super::PERIOD, |[a, b, c, d]| {
         // SAFETY: the buffers fit the kernel, and the host leaves them alone until it has ended.
         unsafe { launch!(act<<<1, THREADS, 0, stream>>>(network, cells, reply, a, b, c, d)) }?;
         wait_for_action()
@@ -37,7 +37,7 @@ pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Epis
             launch!(act_from_memory<<<1, THREADS, 0, stream>>>(network, cells, reply, staged.address()))
         }?)
     })?;
-    let replays = control(ticks, |observation| {
+    let replays = control(ticks, super::PERIOD, |observation| {
         staged.copy_from(&observation)?;
         graph.launch(stream)?;
         wait_for_action()

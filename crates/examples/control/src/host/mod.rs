@@ -36,8 +36,12 @@ struct Episode {
     end: Observation,
 }
 
-/// Runs the loop in real time, with `act` as its controller. A tick that is late holds back the later ones.
-fn control(ticks: u32, mut act: impl FnMut(Observation) -> Result<f32>) -> Result<Episode> {
+/// Runs the loop, a tick every `pace`, with `act` as its controller. A tick that is late holds back the later ones.
+fn control(
+    ticks: u32,
+    pace: Duration,
+    mut act: impl FnMut(Observation) -> Result<f32>,
+) -> Result<Episode> {
     let (mut latencies, mut actions) =
         (Vec::with_capacity(ticks as usize), Vec::with_capacity(ticks as usize));
     let mut state = plant::START;
@@ -49,7 +53,7 @@ fn control(ticks: u32, mut act: impl FnMut(Observation) -> Result<f32>) -> Resul
         latencies.push(observed.elapsed());
         actions.push(action);
         state = plant::advance(state, action, PERIOD.as_secs_f32());
-        spin_until(observed + PERIOD);
+        spin_until(observed + pace);
     }
     Ok(Episode { latencies, actions, end: state })
 }
@@ -57,7 +61,8 @@ fn control(ticks: u32, mut act: impl FnMut(Observation) -> Result<f32>) -> Resul
 /// Runs the loop in each way that the backend allows. Every action must be the reference's, bit for bit.
 pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
     let network = plant::train();
-    let expected = control(ticks, |observation| Ok(plant::evaluate(&network, observation)))?;
+    let expected =
+        control(ticks, Duration::ZERO, |observation| Ok(plant::evaluate(&network, observation)))?;
     let config =
         Config { backend, lanes: WIDTH as u32, residency: Residency::WARM, ..Config::default() };
     let mut bus = Bus::<Controller>::open_with_state(config, network)?;
@@ -73,7 +78,10 @@ pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
         report.add(way, episode.latencies);
         Ok(())
     };
-    add(Way::Bus, control(ticks, |observation| Ok(bus.call(Act(observation))?.wait(TIMEOUT)?))?)?;
+    add(
+        Way::Bus,
+        control(ticks, PERIOD, |observation| Ok(bus.call(Act(observation))?.wait(TIMEOUT)?))?,
+    )?;
     #[cfg(feature = "cuda")]
     if backend == Backend::Cuda {
         let [launches, graph] = baseline::run(&bus, &network, ticks)?;
