@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use libtest_mimic::{Arguments, Trial};
 use nix::mount::{MsFlags, mount, umount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, sched_getcpu, unshare};
 use nix::sys::signal::Signal::SIGINT;
 use process::Setup;
 use sentinel_host::Backend;
@@ -38,11 +38,14 @@ fn main() {
         ],
         tests![is_privileged; a_stream_crosses_veth, a_full_disk_leaves_whole_images],
     ];
+    // These do not depend on the backend.
+    let cpu_tests = tests![true; the_sample_settings_work_on_a_pinned_thread];
     let mut trials = Vec::new();
     for (backend, name, memory) in
         [(Backend::Cpu, "cpu", "pinned"), (Backend::Cuda, "cuda", "device")]
     {
-        for &(test_name, test, can_run) in tests.iter().flatten() {
+        let own = cpu_tests.iter().filter(|_| backend == Backend::Cpu);
+        for &(test_name, test, can_run) in tests.iter().flatten().chain(own) {
             let run = move || {
                 let setup = Setup {
                     backend: name,
@@ -208,6 +211,22 @@ fn a_settings_file_stands_in_for_flags(setup: &Setup, folder: &str) {
         fs::write(&path, text).unwrap();
         assert_refused(setup, &format!("pipeline --config {path}"), message);
     }
+}
+
+fn the_sample_settings_work_on_a_pinned_thread(setup: &Setup, folder: &str) {
+    fs::write(format!("{folder}/a.toml"), include_str!("../../../docs/samples/pipeline.toml"))
+        .unwrap();
+    source(setup, &format!("--pcap {folder}/a.pcap --batches 1"));
+    let pinned_to = |core| {
+        setup.start(
+            "pipeline",
+            &format!("--config {folder}/a.toml --pcap {folder}/a.pcap --core {core}"),
+        )
+    };
+    let summary = pinned_to(sched_getcpu().unwrap()).succeeds();
+    assert_eq!(summary["validation"]["checked"], 16);
+    assert_eq!(summary["validation"]["corrupt"], 0);
+    pinned_to(99_999).fails("pin a thread to core 99999");
 }
 
 fn mistakes_get_clear_errors(setup: &Setup, folder: &str) {

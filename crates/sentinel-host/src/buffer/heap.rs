@@ -230,3 +230,22 @@ impl Heap {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sentinel_ops::Ops;
+
+    use super::*;
+    use crate::{Backend, Bus, Config};
+
+    /// Both backends ask their device for the same memory.
+    #[test]
+    fn an_open_bus_pins_under_two_mib() -> Result<()> {
+        let bus = Bus::<Ops>::open_with(Config { backend: Backend::Cpu, ..Config::default() })?;
+        let heap = lock(&bus.shared().heap.0);
+        let pinned = heap.owned.values().filter(|block| block.memory == Memory::Pinned);
+        let bytes: usize = pinned.map(|block| block.bytes).sum();
+        assert!((1..2 << 20).contains(&bytes), "{bytes} bytes are pinned");
+        Ok(())
+    }
+}
