@@ -45,9 +45,9 @@ impl<T: Table> Bus<T> {
 
     /// Another queue, with a ring of its own, for another thread.
     ///
-    /// Once there have been [`MAX_QUEUES`](crate::MAX_QUEUES), it takes the place of a dropped one,
-    /// and may wait for that one's commands. If each of those has a failure, it fails with one of them
-    /// until they are [acknowledged](Self::acknowledge).
+    /// It takes the place of a dropped queue where it can. Once all [`MAX_QUEUES`](crate::MAX_QUEUES)
+    /// places have been used, it may wait for such a queue's commands. If each dropped queue has a
+    /// failure, it then fails with one of them until they are [acknowledged](Self::acknowledge).
     pub fn queue(&self) -> Result<Queue<T>> {
         Queue::new(Arc::clone(self.session()))
     }

@@ -89,7 +89,7 @@ impl<T: Table> Queue<T> {
     }
 
     /// Has this queue's later commands wait for the work that `stream` has now, and gives a ticket
-    /// for that work. Other queues go on meanwhile, and the kernel still parks.
+    /// for that work. The kernel still parks, and other queues go on meanwhile until a stream is held.
     pub fn after_stream<'s>(&mut self, stream: impl Into<CudaStream<'s>>) -> Result<Ticket> {
         self.producer.reserve_wait()?;
         self.wait_for_reserved(stream.into(), &[])

@@ -1,4 +1,4 @@
-//! A short tour of every path through the dispatcher, for compute-sanitizer.
+//! A short tour of the dispatcher's main paths, for compute-sanitizer.
 //!
 //! It slows the kernel a hundredfold and may make launches block, so nothing here waits for the host.
 
