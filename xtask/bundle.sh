@@ -13,7 +13,7 @@ Steps: tests memcheck racecheck synccheck bench
 TIMEOUT     seconds that each program may take (600)
 FILTER      the tests to run (cuda:: for tests, cuda::core:: under the sanitizers)
 TEST_ARGS   more arguments for the test programs, such as "--skip stress"
-BENCH_ARGS  arguments for `sentinel bench`, such as "--json"
+BENCH_ARGS  arguments for `sentinel-benches`, such as "--json"
 END
 }
 
@@ -48,7 +48,7 @@ run_tests() {
 run_step() {
     case $1 in
     tests) run_tests cuda:: ;;
-    bench) limited sentinel bench --backend cuda "${bench_args[@]}" ;;
+    bench) limited sentinel-benches --backend cuda "${bench_args[@]}" ;;
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac
 }

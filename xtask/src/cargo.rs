@@ -21,6 +21,8 @@ pub struct Package {
     pub name: String,
     pub targets: Vec<Target>,
     dependencies: Vec<Dependency>,
+    /// The registries that it is limited to.
+    publish: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,11 @@ impl Workspace {
     /// The packages whose build script compiles PTX.
     pub fn handler_crates(&self) -> impl Iterator<Item = &Package> {
         self.with(|d| d.name == "sentinel-build" && d.kind.as_deref() == Some("build"))
+    }
+
+    /// The packages that users install.
+    pub fn published(&self) -> impl Iterator<Item = &Package> {
+        self.packages.iter().filter(|package| package.publish.is_none())
     }
 
     /// The packages that have model-checked tests.

@@ -1,5 +1,6 @@
 //! The way in to every chore: `cargo xtask --help`.
 
+mod bench;
 mod bundle;
 mod cargo;
 mod chart;
@@ -26,6 +27,13 @@ enum Task {
     /// Run every test that this machine can, and list the rest
     Test {
         /// Passed to `cargo test` in place of `--workspace`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
+    /// Run the benchmarks
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed to the benchmark program: try --help
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
@@ -61,6 +69,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo::run(sh),
         Task::Test { arguments } => test::run(sh, &arguments),
+        Task::Bench { arguments } => bench::run(sh, &arguments),
         Task::BuildPtx => ptx::build(sh).map(drop),
         Task::Bundle(options) => bundle::run(sh, &options),
         Task::Chart => chart::run(sh),

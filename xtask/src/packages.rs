@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{steps, tools};
+use crate::{
+    cargo::{self, Workspace},
+    steps, tools,
+};
 
 const STARTER: &str = "crates/examples/starter";
 
@@ -18,7 +21,7 @@ pub enum Step {
     Vendored,
     /// `cargo install --git`
     Install,
-    /// `cargo package --workspace`, and the starter project built from those packages
+    /// `cargo package` of what is published, and the starter project built from those packages
     Package,
 }
 
@@ -85,7 +88,8 @@ impl<'a> Outside<'a> {
     fn package(&self) -> Result<()> {
         let sh = self.sh;
         let in_repository = sh.push_dir(&self.repository);
-        cmd!(sh, "cargo package --workspace --no-metadata").run()?;
+        let published = cargo::select(Workspace::load(sh)?.published());
+        cmd!(sh, "cargo package {published...} --no-metadata").run()?;
         drop(in_repository);
 
         // Nothing is published, so the packages stand in for the registry through `[patch]`.
@@ -93,9 +97,7 @@ impl<'a> Outside<'a> {
         let mut patches = "\n[patch.crates-io]\n".to_owned();
         for file in sh.read_dir(self.dir.join("target/package"))? {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            if let Some(folder) = name.strip_suffix(".crate")
-                && folder.starts_with("sentinel-")
-            {
+            if let Some(folder) = name.strip_suffix(".crate") {
                 cmd!(sh, "tar --extract --file {file} --directory {unpacked}").quiet().run()?;
                 let (package, _version) = folder.rsplit_once('-').context("no version")?;
                 patches += &format!("{package}.path = {:?}\n", unpacked.join(folder));

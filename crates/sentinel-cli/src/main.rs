@@ -30,8 +30,6 @@ enum Command {
     Source(source::Args),
     Send(egress::send::Args),
     Receive(egress::receive::Args),
-    #[command(hide = true)]
-    BenchPeer(bench::link::PeerArgs),
     Pipeline(Box<pipeline::Args>),
 }
 
@@ -58,7 +56,6 @@ fn run() -> anyhow::Result<()> {
         Command::Source(args) => source::run(args),
         Command::Send(args) => egress::send::run(args),
         Command::Receive(args) => egress::receive::run(args),
-        Command::BenchPeer(args) => bench::link::run_peer(args),
         Command::Pipeline(args) => pipeline::run(*args),
     }
 }

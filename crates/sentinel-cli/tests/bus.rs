@@ -59,16 +59,18 @@ fn a_missing_device_is_named(backend: Backend) {
 }
 
 fn bench_gives_one_flat_object(backend: Backend) {
-    let output = output_of(&format!("bench --backend {backend} --only capi --json"));
+    let output = output_of(&format!("bench --backend {backend} --only wide --json"));
     let mut rows: Map<String, Value> = serde_json::from_str(&output).unwrap();
     assert_eq!(rows.remove("device").unwrap(), backend.describe(0).unwrap().name);
-    assert!(rows.keys().eq(["capi.enqueue.ns", "capi.round_trip.p50_us"]));
+    assert!(
+        rows.contains_key("wide.reply.p50_us") && rows.keys().all(|row| row.starts_with("wide."))
+    );
     assert!(rows.values().all(|figure| figure.as_f64().unwrap() > 0.0));
 }
 
 fn bench_prints_a_table(backend: Backend) {
-    let output = output_of(&format!("bench --backend {backend} --only bus,capi"));
-    for part in ["bus.enqueue.ns", "capi.enqueue.ns", "launches", "Round trip, no-op"] {
+    let output = output_of(&format!("bench --backend {backend} --only bus"));
+    for part in ["bus.enqueue.ns", "launches", "Round trip, no-op"] {
         assert_has(&output, part);
     }
 }

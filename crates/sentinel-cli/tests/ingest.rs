@@ -14,9 +14,9 @@ use nix::sched::{CloneFlags, sched_getcpu, unshare};
 use nix::sys::signal::Signal::SIGINT;
 use process::Setup;
 use sentinel_host::Backend;
-use sentinel_stream::net::private::{RECEIVER, SENDER, with_veth};
 use sentinel_stream::npy::{NpyReader, NpyWriter};
 use sentinel_stream::pattern;
+use sentinel_test_network::{RECEIVER, SENDER, with_veth};
 use serde_json::Value;
 
 /// Small images keep the CPU backend quick.

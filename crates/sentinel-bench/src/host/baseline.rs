@@ -1,22 +1,19 @@
 //! `floor.*`, `launch.*` and `graph.*`: the hardware's limit, and the ways to work without a bus.
 #![allow(unsafe_code)]
 
-use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sentinel_host::cust::context::Context;
-use sentinel_host::cust::device::Device;
-use sentinel_host::cust::module::Module;
-use sentinel_host::cust::stream::{Stream, StreamFlags};
-use sentinel_host::cust::{launch, sys};
-use sentinel_host::{Bus, Memory, Table};
+use sentinel_host::cust::launch;
+use sentinel_host::{Bus, Memory};
 
+use super::graph::Graph;
+use super::ordinary::Ordinary;
+use super::run::{Run, TIMEOUT};
 use super::timing::{Samples, median_ns, round_trips, spin_until, timed};
 use super::wide::{SAXPY_LEN, Vectors};
-use super::{Run, TIMEOUT};
 use crate::handlers::Timed;
 
 const CHAIN: usize = 1000;
@@ -25,14 +22,10 @@ pub fn measure(run: &mut Run) -> Result<()> {
     if !run.on_gpu() {
         return Ok(());
     }
-    // This bus stays parked, and only lends memory.
     let bus = run.open(|_| {})?;
-    bus.park(TIMEOUT)?;
-    let _context = Context::new(Device::get_device(run.config.device)?)?;
-    let (module, stream) =
-        (Module::from_ptx(Timed::PTX, &[])?, Stream::new(StreamFlags::NON_BLOCKING, None)?);
-    run.record("floor.echo.p50_us", floor(&bus, &module, &stream, "echo")?);
-    run.record("floor.echo_release.p50_us", floor(&bus, &module, &stream, "echo_release")?);
+    let kernels @ Ordinary { module, stream, .. } = &Ordinary::beside(&bus)?;
+    run.record("floor.echo.p50_us", floor(&bus, kernels, "echo")?);
+    run.record("floor.echo_release.p50_us", floor(&bus, kernels, "echo_release")?);
 
     let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
     // SAFETY: the kernel has no parameters.
@@ -54,14 +47,14 @@ pub fn measure(run: &mut Run) -> Result<()> {
     });
     run.record("launch.after_idle.p50_us", after_idle.collect::<Result<Samples>>()?.micros(0.5));
     let (one, chain) =
-        (Graph::capture(&stream, || launches(1))?, Graph::capture(&stream, || launches(CHAIN))?);
+        (Graph::capture(stream, || launches(1))?, Graph::capture(stream, || launches(CHAIN))?);
     run.record(
         "graph.round_trip.p50_us",
-        round_trips(10_000, |_| and_wait(one.launch(&stream)))?.micros(0.5),
+        round_trips(10_000, |_| and_wait(one.launch(stream)))?.micros(0.5),
     );
     run.record(
         "graph.chain.ns_per_op",
-        median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(&stream))))?,
+        median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(stream))))?,
     );
 
     let (mut best, mut vectors) = (0.0f64, Vectors::new(&bus, SAXPY_LEN)?);
@@ -78,8 +71,9 @@ pub fn measure(run: &mut Run) -> Result<()> {
 }
 
 /// The median round trip to a one-thread kernel that does nothing but answer.
-fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Result<f64> {
+fn floor(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
     const ROUNDS: usize = 100_000;
+    let Ordinary { module, stream, .. } = kernels;
     let (mut words, data) = (bus.pinned_zeroed::<u64>(512)?, bus.zeroed::<u64>(Memory::Device, 1)?);
     let (start, echo) = (words.as_mut_slice()?.as_mut_ptr(), module.get_function(kernel)?);
     // SAFETY: both words are in the buffer, on lines of their own, and only ever used atomically.
@@ -100,44 +94,4 @@ fn floor(bus: &Bus<Timed>, module: &Module, stream: &Stream, kernel: &str) -> Re
     ping.store(u64::MAX, Release);
     stream.synchronize()?;
     Ok(samples?.micros(0.5))
-}
-
-fn checked(code: sys::CUresult) -> Result<()> {
-    ensure!(code == sys::CUresult::CUDA_SUCCESS, "a graph call failed with {code:?}");
-    Ok(())
-}
-
-/// A CUDA graph that is ready to replay.
-pub struct Graph(sys::CUgraphExec);
-
-impl Graph {
-    /// Captures the work that `enqueue` puts on `stream`.
-    pub fn capture(stream: &Stream, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let (mut graph, mut replay) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the stream is live, and each pointer is a valid place for its result.
-        unsafe {
-            checked(sys::cuStreamBeginCapture_v2(
-                stream.as_inner(),
-                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
-            ))?;
-            let enqueued = enqueue();
-            checked(sys::cuStreamEndCapture(stream.as_inner(), &mut graph))?;
-            let instantiated = checked(sys::cuGraphInstantiateWithFlags(&mut replay, graph, 0));
-            sys::cuGraphDestroy(graph);
-            instantiated.map(|()| Self(replay)).and_then(|graph| enqueued.map(|()| graph))
-        }
-    }
-
-    /// Enqueues a replay. Whatever the captured launches were promised must still hold.
-    pub fn launch(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: both handles are live.
-        checked(unsafe { sys::cuGraphLaunch(self.0, stream.as_inner()) })
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live.
-        unsafe { sys::cuGraphExecDestroy(self.0) };
-    }
 }

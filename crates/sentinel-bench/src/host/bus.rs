@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use sentinel_host::{Buffer, Bus, Memory, Nop};
 
+use super::run::{Run, TIMEOUT};
 use super::timing::{Samples, median_ns, round_trips, timed};
-use super::{Run, TIMEOUT};
 use crate::handlers::{MixBlock, MixOne, Timed, Write, mix};
 
 /// The round trip that several rows time: a block handler writes 1 KiB of device memory.

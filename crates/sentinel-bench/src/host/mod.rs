@@ -4,39 +4,25 @@
 mod baseline;
 mod bus;
 #[cfg(feature = "cuda")]
+mod graph;
+#[cfg(feature = "cuda")]
 mod neighbour;
+mod options;
+#[cfg(feature = "cuda")]
+mod ordinary;
 mod resident;
+mod run;
+mod table;
 mod timing;
 mod wide;
 
-use std::time::Duration;
-
-use anyhow::Result;
-use sentinel_host::{Backend, Bus, Config};
-
-use crate::handlers::Timed;
 #[cfg(feature = "cuda")]
-pub use baseline::Graph;
+pub use graph::Graph;
+pub use options::{Options, names};
+#[cfg(feature = "cuda")]
+pub use ordinary::{EMPTY_KERNEL, Ordinary};
+pub use run::{Group, Run, TIMEOUT};
 pub use timing::{Samples, median_ns, round_trips, spin_until, timed};
-
-/// No benchmark's wait comes near this.
-const TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A run of benchmarks on one device, and the rows so far.
-pub struct Run {
-    /// The default settings, on the device that is measured.
-    pub config: Config,
-    /// Each row's name and figure, in the order measured.
-    pub rows: Vec<(&'static str, f64)>,
-}
-
-/// Rows that are measured together.
-pub struct Group {
-    /// What `--only` calls it.
-    pub name: &'static str,
-    /// Adds its rows to a run.
-    pub measure: fn(&mut Run) -> Result<()>,
-}
 
 /// The bus's groups.
 pub const GROUPS: &[Group] = &[
@@ -46,31 +32,3 @@ pub const GROUPS: &[Group] = &[
     Group { name: "resident", measure: resident::measure },
     Group { name: "wide", measure: wide::measure },
 ];
-
-impl Run {
-    /// A run with no rows yet.
-    pub fn new(backend: Backend, device: u32) -> Self {
-        Self { config: Config { backend, device, ..Config::default() }, rows: Vec::new() }
-    }
-
-    /// Adds a row.
-    pub fn record(&mut self, row: &'static str, figure: f64) {
-        self.rows.push((row, figure));
-    }
-
-    /// Whether the run is on a GPU.
-    pub fn on_gpu(&self) -> bool {
-        self.config.backend == Backend::Cuda
-    }
-
-    /// `count` on a GPU, and a hundredth of it on the CPU backend, where every row is far slower.
-    pub fn scaled(&self, count: usize) -> usize {
-        if self.on_gpu() { count } else { count.div_ceil(100) }
-    }
-
-    fn open(&self, adjust: impl FnOnce(&mut Config)) -> Result<Bus<Timed>> {
-        let mut config = self.config.clone();
-        adjust(&mut config);
-        Ok(Bus::open_with(config)?)
-    }
-}

@@ -5,23 +5,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sentinel_host::cust::context::{Context, CurrentContext};
-use sentinel_host::cust::device::Device;
 use sentinel_host::cust::memory::DeviceBuffer;
 use sentinel_host::cust::module::Module;
 
 use super::bus::Chain;
+use super::ordinary::{EMPTY_KERNEL, Ordinary};
+use super::run::{Run, TIMEOUT};
 use super::timing::timed;
-use super::{Run, TIMEOUT};
 
-/// The least module there is, so that loading it takes only the wait.
-const EMPTY_MODULE: &str =
-    ".version 8.4\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n";
 const ROUNDS: usize = 60;
 
 pub fn measure(run: &mut Run) -> Result<()> {
-    let context = Context::new(Device::get_device(run.config.device)?)?;
     // The driver starts its compiler on the first load.
-    Module::from_ptx(EMPTY_MODULE, &[])?;
+    let Ordinary { context, .. } = &Ordinary::load(run.config.device, EMPTY_KERNEL)?;
     let mut bus = run.open(|_| {})?;
     let mut chain = Chain::new(&bus, 1)?;
     for (row, flooded) in
@@ -34,7 +30,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
             chain.send_one_thread(&mut bus, 1 + round * 2500)?;
             bus.finish(TIMEOUT)?;
             longest = longest.max(thread::scope(|scope| {
-                let neighbour = scope.spawn(|| wait_for_device(&context, round, memory));
+                let neighbour = scope.spawn(|| wait_for_device(context, round, memory));
                 while flooded && !neighbour.is_finished() {
                     chain.send_one_thread(&mut bus, 1000)?;
                 }
@@ -56,7 +52,7 @@ fn wait_for_device(context: &Context, round: usize, memory: DeviceBuffer<u8>) ->
             0 => CurrentContext::synchronize()?,
             1 => drop(memory.take()),
             _ => {
-                module.insert(Module::from_ptx(EMPTY_MODULE, &[])?).get_function("empty")?;
+                module.insert(Module::from_ptx(EMPTY_KERNEL, &[])?).get_function("empty")?;
             }
         }
         Ok(())

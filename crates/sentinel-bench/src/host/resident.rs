@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use sentinel_host::Residency;
 
-use super::Run;
 use super::bus::Writer;
+use super::run::Run;
 use super::timing::{Samples, spin_until, timed};
 
 pub fn measure(run: &mut Run) -> Result<()> {

@@ -9,8 +9,8 @@ use sentinel_host::{Buffer, Memory, Queue};
 use sentinel_ops::Saxpy;
 
 use super::bus::Chain;
+use super::run::{Run, TIMEOUT};
 use super::timing::{median_ns, round_trips, timed};
-use super::{Run, TIMEOUT};
 use crate::handlers::{Answer, MixGrid, MixOne, Timed, mix};
 
 const REPEATS: u32 = 7;

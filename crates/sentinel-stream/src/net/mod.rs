@@ -1,7 +1,6 @@
 //! What sources and inputs need from Linux's network stack.
 
 mod interface;
-pub mod private;
 pub(crate) mod sys;
 
 use std::net::{IpAddr, Ipv4Addr};

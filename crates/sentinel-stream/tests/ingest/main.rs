@@ -10,10 +10,10 @@ use std::sync::atomic::AtomicBool;
 use libtest_mimic::{Arguments, Trial};
 use sentinel_host::{Backend, Bus};
 use sentinel_stream::input::Input;
-use sentinel_stream::net::private::with_veth;
 use sentinel_stream::pipeline::{Image, Pipeline, PipelineConfig, Stage, Stats, bus_config};
 use sentinel_stream::source::{Destination, Sent, Source};
 use sentinel_stream::{Error, Geometry, PixelOps, pattern};
+use sentinel_test_network::with_veth;
 
 type Test = (&'static str, fn(Backend));
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use sentinel_host::Backend;
 use sentinel_stream::input::{Ethernet, EthernetOptions, Udp, UdpOptions};
-use sentinel_stream::net::private::{RECEIVER, SENDER, with_veth};
 use sentinel_stream::pipeline::{Pipeline, PipelineConfig};
 use sentinel_stream::source::{Destination, Faults, Source};
 use sentinel_stream::wire::{MacAddress, Reject, Route};
 use sentinel_stream::{Geometry, PixelOps};
+use sentinel_test_network::{RECEIVER, SENDER, with_veth};
 
 use crate::{
     Output, Test, assembling, assert_is_pattern, assert_says, config, send, small, source, tests,
