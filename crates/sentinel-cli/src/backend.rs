@@ -49,7 +49,7 @@ impl BackendArgs {
             },
         };
         let info = backend.describe(self.device)?;
-        eprintln!("running on {}{reason}", info.name);
+        log!("running on {}{reason}", info.name);
         let config = Config { backend, device: self.device, ..Config::default() };
         Ok((config, info))
     }

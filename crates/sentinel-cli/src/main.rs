@@ -1,5 +1,8 @@
 //! The `sentinel` program.
 
+#[macro_use]
+mod log;
+
 mod backend;
 mod bench;
 mod doctor;
@@ -41,7 +44,7 @@ fn main() -> ExitCode {
     }
     run().map_or_else(
         |error| {
-            eprintln!("error: {error:#}");
+            log!("error: {error:#}");
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

@@ -78,7 +78,7 @@ impl InputArgs {
         )?;
         let granted = input.buffer_bytes()?;
         if granted < buffer_bytes.min(1 << 30) {
-            eprintln!(
+            log!(
                 "the socket's buffer is only {} KiB, so a fast stream will overflow it: raise it with `sysctl net.core.rmem_max={}`",
                 granted >> 10,
                 buffer_bytes / 2
@@ -91,7 +91,7 @@ impl InputArgs {
     /// Says what the counters mean for the user, if it is not plain from them.
     pub fn explain(&self, stats: &Stats, geometry: &Geometry) {
         if stats.cut_off {
-            eprintln!(
+            log!(
                 "the capture is cut off in the middle of a packet; the images before that were used"
             );
         }
@@ -100,11 +100,11 @@ impl InputArgs {
         }
         let port = self.port();
         if self.pcap.is_some() {
-            eprintln!("the capture has no packet for UDP port {port}; --port chooses another");
+            log!("the capture has no packet for UDP port {port}; --port chooses another");
         } else {
             let address = self.udp.unwrap_or(UdpOptions::default().address);
             let mtu = net::mtu_needed(geometry, address.ip());
-            eprintln!(
+            log!(
                 "no packet came for UDP port {port}; check the address, and that the whole path has an MTU of {mtu}"
             );
         }

@@ -142,7 +142,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     // After the other threads have started, which would inherit it.
     args.core.map(pin_thread).transpose()?;
-    eprintln!("{description}");
+    log!("{description}");
 
     let ran = drive(&mut pipeline, &mut output, validator.as_mut(), &args);
     let (sent, closed) = output.finish();
