@@ -13,12 +13,14 @@ pub mod pattern;
 mod pixels;
 mod place;
 mod transform;
+mod types;
 
 pub use check::CheckPattern;
 pub use paint::PaintPattern;
 pub use pixels::Pixels;
 pub use place::{Assemble, Fragments, Process, Span};
 pub use transform::{Transform, to_float, to_pixel};
+pub use types::PixelType;
 
 sentinel_kernel::table!(
     /// The handlers of this crate.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::{PixelType, Shape};
+
 /// The size of a stream's images, fragments and batches, checked against the wire format's limits.
 ///
 /// Pixels are `u16`. An image's last fragment is short when the fragment size does not divide it.
@@ -76,6 +78,11 @@ impl Geometry {
             fragments_per_image: fragments,
             images_per_batch: images,
         })
+    }
+
+    /// The images' size and pixel type.
+    pub const fn shape(&self) -> Shape {
+        Shape { width: self.width, height: self.height, pixel: PixelType::U16 }
     }
 
     /// Pixels in a row.

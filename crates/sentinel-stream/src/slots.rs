@@ -6,6 +6,7 @@ use std::ops::{Deref, RangeBounds};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytemuck::Pod;
 use sentinel_host::{Backend, Buffer, Error, Memory, Queue, Result, SliceMut, Table};
 use sentinel_kernel::InOut;
 use sentinel_pixels::Pixels;
@@ -63,9 +64,9 @@ impl SlotPool {
         count: usize,
         image_bytes: usize,
     ) -> Result<Self> {
-        if !(1..=Self::MAX_SLOTS).contains(&count) || image_bytes == 0 || image_bytes % 2 == 1 {
+        if !(1..=Self::MAX_SLOTS).contains(&count) || image_bytes == 0 {
             return Err(Error::Invalid(format!(
-                "cannot make {count} slots of {image_bytes} bytes: use from 1 to {} slots of whole pixels",
+                "cannot make {count} slots of {image_bytes} bytes: use from 1 to {} slots that are not empty",
                 Self::MAX_SLOTS
             )));
         }
@@ -203,10 +204,15 @@ impl Lease {
         self.slice_mut(..).write()
     }
 
-    /// The image's pixels, once the commands that use it have finished: in place if the slot is
-    /// pinned, and otherwise a copy.
+    /// The pixels of a `u16` image, as [`pixels_as`](Self::pixels_as) gives them.
     pub fn pixels(&self) -> Result<Cow<'_, [u16]>> {
-        let pixels = self.slice(..).cast::<u16>()?.slice(..self.len_bytes() / 2);
+        self.pixels_as()
+    }
+
+    /// The image as values of `P`, once the commands that use it have finished: in place if the slot
+    /// is pinned, and otherwise a copy. With `u8` these are the bytes of any image.
+    pub fn pixels_as<P: Pod>(&self) -> Result<Cow<'_, [P]>> {
+        let pixels = self.slice(..).cast::<P>()?.slice(..self.len_bytes() / size_of::<P>());
         if self.memory() == Memory::Device {
             return pixels.to_vec().map(Cow::Owned);
         }
@@ -215,7 +221,7 @@ impl Lease {
         // that writes it needs the lease borrowed exclusively.
         #[allow(unsafe_code)]
         Ok(Cow::Borrowed(unsafe {
-            std::slice::from_raw_parts(pixels.address() as *const u16, pixels.len())
+            std::slice::from_raw_parts(pixels.address() as *const P, pixels.len())
         }))
     }
 }

@@ -26,10 +26,10 @@ pub(crate) use stage::Key;
 pub use stage::Stage;
 pub use stats::Stats;
 
-use crate::Error;
 use crate::assembly::{Assembler, ImageId};
 use crate::input::{Input, Packet, Progress};
 use crate::slots::{Lease, SlotPool};
+use crate::{Error, Facts, Shape};
 
 /// A complete image whose stage has finished.
 #[derive(Debug)]
@@ -41,6 +41,8 @@ pub struct Image {
     pub source_sequence: u64,
     /// The source's epoch.
     pub epoch: u64,
+    /// Its run, its times, and what it lacks.
+    pub facts: Facts,
     /// The pixels. Dropping this frees the slot for a later image.
     pub slot: Lease,
 }
@@ -71,6 +73,7 @@ pub struct Pipeline<T: Table> {
     assembler: Assembler,
     placer: Placer<T>,
     diagnosis: Diagnosis,
+    shape: Shape,
     pool: SlotPool,
     /// The slots of the images that are being assembled, by index.
     open: Box<[Option<Lease>]>,
@@ -114,6 +117,7 @@ impl<T: Table> Pipeline<T> {
             assembler: Assembler::new(geometry, rules),
             placer,
             diagnosis: Diagnosis::new(geometry),
+            shape: geometry.shape(),
             pool,
             open: (0..slots).map(|_| None).collect(),
             complete: VecDeque::with_capacity(slots),
@@ -126,6 +130,11 @@ impl<T: Table> Pipeline<T> {
             first_packet: None,
             idle_since: None,
         })
+    }
+
+    /// The size and pixel type of the images that come out.
+    pub fn shape(&self) -> Shape {
+        self.shape
     }
 
     /// The pool that the images' slots come from.
@@ -272,7 +281,8 @@ impl<T: Table> Pipeline<T> {
             let slot =
                 self.open[outcome.slot].take().expect("an image keeps its slot until its outcome");
             if let Some(ImageId { sequence, source_sequence, epoch }) = outcome.complete {
-                self.complete.push_back(Image { sequence, source_sequence, epoch, slot });
+                let facts = Facts { run: self.assembler.restarts(), ..Facts::default() };
+                self.complete.push_back(Image { sequence, source_sequence, epoch, facts, slot });
             }
         }
         Ok(judged > 0)
