@@ -12,6 +12,9 @@ use crate::{
 };
 
 const STARTER: &str = "crates/examples/starter";
+/// The manual's way to a field type of one's own.
+const OWN_POD: &str = "use sentinel_kernel::{Pod, Zeroable};
+#[derive(Clone, Copy, Pod, Zeroable)] #[repr(C)] pub struct Range(pub f32, pub f32);";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Step {
@@ -127,6 +130,7 @@ impl<'a> Outside<'a> {
             manifest = manifest.replace(&format!("path = \"../../sentinel-{package}\""), source);
         }
         sh.write_file("Cargo.toml", manifest)?;
+        sh.write_file("src/lib.rs", sh.read_file("src/lib.rs")? + OWN_POD)?;
         Ok(in_project)
     }
 

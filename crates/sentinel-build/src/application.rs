@@ -29,10 +29,7 @@ impl Application {
 
     /// The manifest's `[patch]` table, valid in any folder.
     pub(crate) fn patches(&self) -> Result<Table> {
-        let path = self.dir.join("Cargo.toml");
-        let manifest: Table = read(&path)?
-            .parse()
-            .map_err(|error| Error::Tool(format!("{}: {error}", path.display())))?;
+        let manifest = self.manifest()?;
         let mut patches = table(&manifest, "patch");
         if self.is_packaging() {
             // Cargo checks each package against its unpublished siblings through a temporary
@@ -49,6 +46,21 @@ impl Application {
             }
         }
         Ok(patches)
+    }
+
+    /// The features, as `package/feature`, that the manifest says make no difference to handlers.
+    pub(crate) fn host_only_features(&self) -> Result<Vec<String>> {
+        let manifest = self.manifest()?;
+        let lists = ["workspace", "package"].into_iter().filter_map(|section| {
+            let settings = manifest.get(section)?.get("metadata")?.get("sentinel")?;
+            settings.get("host-only-features")?.as_array()
+        });
+        Ok(lists.flatten().filter_map(Value::as_str).map(str::to_owned).collect())
+    }
+
+    fn manifest(&self) -> Result<Table> {
+        let path = self.dir.join("Cargo.toml");
+        read(&path)?.parse().map_err(|error| Error::Tool(format!("{}: {error}", path.display())))
     }
 
     /// Whether this is a packaged copy of one of the workspace's own crates.

@@ -1,10 +1,44 @@
-//! Refuses PTX that would fail to load, or run with weaker ordering than its source asks for.
+//! Refuses code that would fail to load on a GPU, or do something else there than on the host.
+
+use rustc_demangle::demangle;
 
 use crate::error::{Error, Result};
 
 /// The functions that the driver supplies.
 const BUILT_IN: [&str; 2] = ["vprintf", "cudaGraphSetConditional"];
 const ORDERINGS: [&str; 4] = ["relaxed", "acquire", "release", "acq_rel"];
+
+/// Checks LLVM's code for what cannot be told from the PTX.
+pub(crate) fn check_ir(ir: &str) -> Result<()> {
+    let mut function = "";
+    for line in ir.lines() {
+        let mut words = line.split_whitespace();
+        match words.next() {
+            Some("define") => function = line,
+            Some(name) if name.starts_with('%') && words.nth(1) == Some("frem") => {
+                return Err(Error::FloatRemainder(first_symbol(function)));
+            }
+            Some(name) if name.starts_with('@') && is_writable(words) => {
+                return Err(Error::WritableStatic(first_symbol(line)));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// `external` ones are not defined here, and `appending` ones are LLVM's own lists.
+fn is_writable<'a>(mut definition: impl Iterator<Item = &'a str>) -> bool {
+    let kinds = ["global", "constant", "alias", "external", "appending"];
+    definition.find(|word| kinds.contains(word)) == Some("global")
+}
+
+/// The Rust path of the first `@symbol`.
+fn first_symbol(line: &str) -> String {
+    let (_, rest) = line.split_once('@').unwrap_or_default();
+    let symbol = rest.split([' ', '(']).next().unwrap_or_default();
+    format!("{:#}", demangle(symbol.trim_matches('"')))
+}
 
 pub(crate) fn check(ptx: &str) -> Result<()> {
     let code = ptx.lines().filter_map(|line| line.split("//").next());

@@ -10,18 +10,8 @@ use std::{
 use crate::{
     error::{Error, Result, at, run, write},
     stamp::digest,
+    target::{PTX_VERSIONS, TARGET},
 };
-
-/// The target that handlers are compiled for.
-pub const TARGET: &str = "nvptx64-nvidia-cuda";
-
-/// The folder inside `target` that holds all GPU builds.
-pub const CACHE_FOLDER: &str = "sentinel-gpu";
-
-/// Each compute capability with the PTX version it is compiled to. The ring's 16-byte atomic loads
-/// need 8.4, and later GPUs need the version that introduced them.
-pub(crate) const PTX_VERSIONS: [(u32, u32); 9] =
-    [(70, 84), (72, 84), (75, 84), (80, 84), (86, 84), (87, 84), (89, 84), (90, 84), (100, 86)];
 
 /// Only LLVM's output is used and nothing is linked, so none of this crate's routines could be
 /// reached. rustc just needs it to exist.
@@ -31,7 +21,7 @@ const COMPILER_BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_buil
 /// is for tools, such as one that runs clippy on device code.
 #[derive(Debug)]
 pub struct Compiler {
-    codegen_flags: [String; 5],
+    codegen_flags: [String; 6],
     rust_src: Option<PathBuf>,
 }
 
@@ -58,6 +48,9 @@ impl Compiler {
                 // This merges stores to different fields into one through a pointer, which sends
                 // the items of a `zip` through local memory.
                 "-Cllvm-args=-sink-common-insts=false".to_owned(),
+                // This replaces a static that only the host writes by its first value, and so would
+                // hide it from the audit.
+                "-Cllvm-args=-opt-disable=globalopt".to_owned(),
             ],
             rust_src,
         })

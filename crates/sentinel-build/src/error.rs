@@ -6,6 +6,8 @@ use std::{
     process::Command,
 };
 
+use crate::target::PTX_VERSIONS;
+
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// Why no PTX was made.
@@ -28,6 +30,19 @@ pub enum Error {
     Unresolved(String),
     /// The PTX holds this atomic instruction, which has no memory ordering.
     UnorderedAtomic(String),
+    /// LLVM has no way to do one of the operations on a GPU.
+    NoInstruction,
+    /// This function takes the remainder of floats.
+    FloatRemainder(String),
+    /// The GPU code uses this static, which can be written.
+    WritableStatic(String),
+    /// The host build can have a feature that the GPU build lacks.
+    HostOnlyFeature {
+        /// As `package/feature`.
+        feature: String,
+        /// What turns it on.
+        by: String,
+    },
     /// This prebuilt file was made from other source, which differs as described.
     Mismatch(PathBuf, String),
 }
@@ -47,7 +62,7 @@ impl fmt::Display for Error {
                 f,
                 "sm_{sm} is not a supported target; choose one of {:?}\n\
                  PTX for an older GPU runs on newer ones too.",
-                crate::compiler::PTX_VERSIONS.map(|(sm, _)| sm)
+                PTX_VERSIONS.map(|(sm, _)| sm)
             ),
             Self::RelativePath(variable) => write!(
                 f,
@@ -56,14 +71,39 @@ impl fmt::Display for Error {
             Self::Unresolved(symbol) => write!(
                 f,
                 "the GPU code uses `{symbol}`, which does not exist on the GPU\n\
-                 Handlers cannot call C libraries or compiler runtime routines, such as those for \
-                 128-bit division. Float functions are in `sentinel_kernel::math`."
+                 Handlers cannot call C libraries or compiler runtime routines. \
+                 Float functions are in `sentinel_kernel::math`."
             ),
             Self::UnorderedAtomic(instruction) => write!(
                 f,
                 "the GPU code holds `{instruction}`, an atomic operation without a memory ordering\n\
                  Read-modify-writes of `core::sync::atomic` lose their ordering on the GPU. Use \
                  `sentinel_kernel::Atomics`, and check the handlers' dependencies too."
+            ),
+            Self::NoInstruction => f.write_str(
+                "the GPU code holds an operation that LLVM cannot compile for a GPU\n\
+                 The known one is a cast between a float and a 128-bit integer: go through `i64` or `u64`."
+            ),
+            Self::FloatRemainder(function) => write!(
+                f,
+                "the GPU code takes `%` of floats, in `{function}` or in what that calls\n\
+                 The GPU would give a wrong remainder. Use `sentinel_kernel::math::rem`, and check \
+                 the handlers' dependencies too."
+            ),
+            Self::WritableStatic(name) => write!(
+                f,
+                "the GPU code uses the static `{name}`, which can be written\n\
+                 The GPU would have a copy of its own, and neither side would see the other's \
+                 writes. Pass the value in the command, in a buffer or as the table's state."
+            ),
+            Self::HostOnlyFeature { feature, by } => write!(
+                f,
+                "{by} turns on `{feature}` for the host, but the GPU build does not have it\n\
+                 Turn it on in the handler crate's `[dependencies]`, or only through a feature of \
+                 the handler crate. If it changes nothing that handlers do, say so in the \
+                 workspace's Cargo.toml:\n\
+                 [workspace.metadata.sentinel]\n\
+                 host-only-features = [\"{feature}\"]"
             ),
             Self::Mismatch(path, difference) => write!(
                 f,

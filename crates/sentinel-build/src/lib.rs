@@ -20,17 +20,21 @@ mod audit;
 mod brief;
 mod compiler;
 mod error;
+mod features;
 mod narrow;
 mod root;
 mod script;
 mod stamp;
+mod target;
 
 use std::{env, path::Path};
 
-pub use compiler::{CACHE_FOLDER, Compiler, TARGET};
+use application::Application;
+pub use compiler::Compiler;
 pub use error::Error;
 use error::{Result, read, write};
-use root::Root;
+use root::{Compiled, Root};
+pub use target::{CACHE_FOLDER, TARGET};
 
 /// Compiles the calling crate to PTX that runs on every supported GPU.
 pub fn build() {
@@ -68,7 +72,7 @@ impl Builder {
     /// Compiles the calling crate. Failures are reported through cargo.
     pub fn build(self) {
         script::watch("build.rs");
-        if env::var("TARGET").is_ok_and(|target| target == TARGET) {
+        if script::target() == TARGET {
             return;
         }
         if let Err(error) = self.write_outputs() {
@@ -97,13 +101,18 @@ impl Builder {
         // Any copy of `rust-src` gives the same PTX, so a change of this variable is not watched.
         let rust_src = env::var_os("SENTINEL_RUST_SRC").filter(|path| !path.is_empty());
         let compiler = Compiler::new(self.sm, rust_src.map(Into::into))?;
-        let root = Root::generate()?;
+        let application = Application::find();
+        let root = Root::generate(application.as_ref())?;
+        if let Some(application) = &application {
+            features::check(application, &root.dependencies()?)?;
+        }
         let file_name = format!("{}.ptx", script::package());
         let ptx = match script::folder("SENTINEL_PTX_DIR")? {
             Some(folder) => prebuilt(&folder.join(&file_name), self.sm, &root)?,
             None => {
-                let (code, sources) = root.compile(&compiler)?;
+                let Compiled { ir, code, sources } = root.compile(&compiler)?;
                 audit::check(&code)?;
+                audit::check_ir(&ir)?;
                 let code = narrow::truncate_before_stores(&code);
                 stamp::describe(self.sm, root.packages(), &sources)? + &brief::skip_clocks(&code)
             }

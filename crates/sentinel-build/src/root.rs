@@ -9,10 +9,11 @@ use std::{
 
 use crate::{
     application::Application,
-    compiler::{Compiler, TARGET},
+    compiler::Compiler,
     error::{Error, Result, read, run, write},
     script,
     stamp::{Package, digest},
+    target::TARGET,
 };
 
 const SOURCE: &str = include_str!("root/lib.rs");
@@ -26,29 +27,38 @@ pub(crate) struct Root {
     packages: Vec<Package>,
 }
 
+pub(crate) struct Compiled {
+    /// LLVM's code, after optimisation.
+    pub(crate) ir: String,
+    /// The PTX.
+    pub(crate) code: String,
+    /// The local files that both were made from.
+    pub(crate) sources: Vec<PathBuf>,
+}
+
 impl Root {
     /// Writes the crate and resolves its dependencies.
-    pub(crate) fn generate() -> Result<Self> {
+    pub(crate) fn generate(application: Option<&Application>) -> Result<Self> {
         let dir = script::out_dir().join("gpu");
         // Roots share a target folder, in which their names keep them apart.
         let name = format!("gpu_{}", digest(dir.as_os_str().as_encoded_bytes()));
         let mut manifest = manifest(&name);
         let mut working_dir = dir.clone();
-        if let Some(application) = Application::find() {
+        if let Some(application) = application {
             manifest.insert("patch".into(), application.patches()?.into());
             write(&dir.join("Cargo.lock"), &application.lockfile)?;
             script::watch(application.dir.join("Cargo.lock"));
             script::watch(application.dir.join("Cargo.toml"));
-            working_dir = application.dir;
+            working_dir = application.dir.clone();
         }
         write(&dir.join("Cargo.toml"), &manifest.to_string())?;
         write(&dir.join("src/lib.rs"), SOURCE)?;
 
         let mut root = Self { name, dir, working_dir, offline: true, packages: Vec::new() };
         // The host build has fetched everything, unless some dependency is for the GPU alone.
-        root.packages = root.resolve().or_else(|_| {
+        root.packages = root.resolve(&[]).or_else(|_| {
             root.offline = false;
-            root.resolve()
+            root.resolve(&[])
         })?;
         Ok(root)
     }
@@ -58,10 +68,18 @@ impl Root {
         &self.packages
     }
 
-    /// Returns the PTX and the local files that it was made from.
-    pub(crate) fn compile(&self, compiler: &Compiler) -> Result<(String, Vec<PathBuf>)> {
+    /// The libraries that the handler crate brings to the GPU, apart from what Sentinel brings.
+    pub(crate) fn dependencies(&self) -> Result<Vec<Package>> {
+        let mut options = vec!["--edges=no-proc-macro"];
+        if self.packages.iter().any(|package| package.name() == "sentinel-kernel") {
+            options.push("--prune=sentinel-kernel");
+        }
+        self.resolve(&options)
+    }
+
+    pub(crate) fn compile(&self, compiler: &Compiler) -> Result<Compiled> {
         let cache = script::cache_dir();
-        let ptx = self.dir.join("code.ptx");
+        let (ptx, ir) = (self.dir.join("code.ptx"), self.dir.join("code.ll"));
         let mut cargo = self.cargo("rustc");
         let mut flags = script::cfg_flags();
         // The host build reports them.
@@ -69,7 +87,11 @@ impl Root {
         compiler.configure(&mut cargo, &cache, &flags)?;
         cargo.args(["--profile=gpu", "--"]);
         cargo.arg(format!("--emit=asm={}", ptx.display()));
+        cargo.arg(format!("--emit=llvm-ir={}", ir.display()));
         run(&mut cargo).map_err(|error| match error {
+            Error::Tool(report) if report.contains("LLVM ERROR: unsupported library call") => {
+                Error::NoInstruction
+            }
             Error::Tool(report) => Error::Compile(report),
             error => error,
         })?;
@@ -77,13 +99,14 @@ impl Root {
         let dep_info = cache.join(format!("{TARGET}/gpu/lib{}.d", self.name));
         let mut sources = prerequisites(&read(&dep_info)?);
         sources.retain(|path| !path.starts_with(&self.dir) && !path.starts_with(&cache));
-        Ok((read(&ptx)?, sources))
+        Ok(Compiled { ir: read(&ir)?, code: read(&ptx)?, sources })
     }
 
-    fn resolve(&self) -> Result<Vec<Package>> {
+    fn resolve(&self, options: &[&str]) -> Result<Vec<Package>> {
         let tree = run(self
             .cargo("tree")
             .args(["--target", TARGET, "--edges=normal", "--no-dedupe"])
+            .args(options)
             .args(["--prefix=none", "--format={p}\t{f}"]))?;
         let mut packages: Vec<_> = tree.lines().skip(1).filter_map(Package::parse).collect();
         packages.sort();
@@ -92,7 +115,7 @@ impl Root {
     }
 
     fn cargo(&self, subcommand: &str) -> Command {
-        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        let mut cargo = script::cargo();
         cargo
             .current_dir(&self.working_dir)
             .args([subcommand, "--quiet", "--color=never", "--manifest-path"])

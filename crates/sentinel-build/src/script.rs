@@ -6,9 +6,13 @@ use std::{
     fs,
     os::unix::process::parent_id,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    target::CACHE_FOLDER,
+};
 
 fn given(variable: &str) -> String {
     env::var(variable).unwrap_or_else(|_| panic!("{variable} is unset: call this from build.rs"))
@@ -22,13 +26,26 @@ pub(crate) fn package_dir() -> PathBuf {
     given("CARGO_MANIFEST_DIR").into()
 }
 
+pub(crate) fn target() -> String {
+    given("TARGET")
+}
+
 pub(crate) fn out_dir() -> PathBuf {
     given("OUT_DIR").into()
+}
+
+pub(crate) fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 /// Where the cargo that runs this script was started.
 pub(crate) fn cargo_dir() -> Option<PathBuf> {
     fs::read_link(format!("/proc/{}/cwd", parent_id())).ok()
+}
+
+/// The arguments of that cargo.
+pub(crate) fn cargo_arguments() -> String {
+    fs::read_to_string(format!("/proc/{}/cmdline", parent_id())).unwrap_or_default()
 }
 
 pub(crate) fn features() -> Vec<String> {
@@ -53,7 +70,7 @@ pub(crate) fn cache_dir() -> PathBuf {
     let out_dir = out_dir();
     let build = out_dir.ancestors().find(|dir| dir.ends_with("build"));
     let target = build.and_then(|build| build.ancestors().nth(2));
-    target.unwrap_or(&out_dir).join(crate::CACHE_FOLDER)
+    target.unwrap_or(&out_dir).join(CACHE_FOLDER)
 }
 
 /// Runs the script again when this file changes.
@@ -81,6 +98,10 @@ pub(crate) fn wants_ptx() -> bool {
     !cpu_only && !skipped && setting("DOCS_RS").is_none()
 }
 
+pub(crate) fn warn(message: &str) {
+    println!("cargo::warning={message}");
+}
+
 pub(crate) fn fail(error: &Error) {
     for line in error.to_string().lines() {
         println!("cargo::error={line}");
@@ -93,7 +114,7 @@ pub(crate) fn fail(error: &Error) {
 /// understand. A generic constant is evaluated only for code generation, after all checks.
 pub(crate) fn fail_after_host(report: &str) -> String {
     let first = report.lines().find(|line| line.starts_with("error"));
-    println!("cargo::warning=the GPU build failed: {}", first.unwrap_or_default());
+    warn(&format!("the GPU build failed: {}", first.unwrap_or_default()));
     // A missing file counts as changed, so the failure is never cached.
     watch(out_dir().join("retry"));
     let message = format!("this crate compiles for the host but not for the GPU:\n\n{report}");

@@ -40,6 +40,24 @@ impl Package {
         let features = features.to_owned();
         Some(Self { id, features, dir })
     }
+
+    pub(crate) fn name(&self) -> &str {
+        self.id.split(' ').next().unwrap_or_default()
+    }
+
+    /// How cargo's command line names it.
+    pub(crate) fn spec(&self) -> String {
+        self.id.split('#').next().unwrap_or_default().replacen(" v", "@", 1)
+    }
+
+    pub(crate) fn has_feature(&self, feature: &str) -> bool {
+        self.features.split(',').any(|own| own == feature)
+    }
+
+    /// Runs the build script again when the manifest of a path dependency changes.
+    pub(crate) fn watch(&self) {
+        self.dir.iter().for_each(|dir| script::watch(dir.join("Cargo.toml")));
+    }
 }
 
 /// Tells accidental differences apart, the same way on every machine.
@@ -53,9 +71,9 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
 pub(crate) fn describe(sm: u32, packages: &[Package], sources: &[PathBuf]) -> Result<String> {
     let mut facts = BTreeSet::from([format!("target sm_{sm}")]);
     facts.extend(script::cfg_flags().iter().map(|cfg| format!("flag {cfg}")));
-    for Package { id, features, dir } in packages {
+    for package @ Package { id, features, .. } in packages {
         facts.insert(format!("package {id} [{features}]"));
-        dir.iter().for_each(|dir| script::watch(dir.join("Cargo.toml")));
+        package.watch();
     }
     sources.iter().for_each(script::watch);
     // A build script may watch a whole folder.

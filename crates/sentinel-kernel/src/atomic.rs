@@ -1,9 +1,16 @@
 //! Numbers that several lanes may update at once.
 #![allow(unsafe_code)]
 
+use core::any::Any;
 use core::cell::UnsafeCell;
 
+use bytemuck::cast;
+
 use crate::arch::{AtomicAccess, Update};
+
+/// A GPU's atomic addition of `f32` flushes subnormals to zero. With an addend this large, a
+/// subnormal is rounded away in any case, and none can result.
+const NEVER_FLUSHED: f32 = f32::MIN_POSITIVE * (1 << 25) as f32;
 
 /// A number that an [`Atomic`] can hold: `u32`, `i32`, `u64`, `i64`, `f32` or `f64`.
 pub trait AtomicNumber: AtomicAccess {}
@@ -39,11 +46,28 @@ impl<T: AtomicNumber> Atomic<T> {
         T::store(&self.0, value);
     }
 
-    /// Adds `value` and returns the old value. Integers wrap, and a GPU may flush a subnormal `f32`
-    /// to zero.
+    /// Adds `value` and returns the old value. Integers wrap.
     #[inline(always)]
     pub fn fetch_add(&self, value: T) -> T {
-        T::update(&self.0, Update::Add, value)
+        match (&value as &dyn Any).downcast_ref::<f32>() {
+            Some(&small) if small.abs() < NEVER_FLUSHED => self.add_exactly(small),
+            _ => T::update(&self.0, Update::Add, value),
+        }
+    }
+
+    /// `T` is `f32`.
+    #[inline(always)]
+    fn add_exactly(&self, value: f32) -> T {
+        let mut old = self.get();
+        loop {
+            let (bits, sum) = (cast::<T, u32>(old), cast::<T, f32>(old) + value);
+            if sum.to_bits() != bits {
+                old = self.compare_and_swap(old, cast(sum));
+            }
+            if cast::<T, u32>(old) == bits {
+                return old;
+            }
+        }
     }
 
     /// Writes `value` and returns the old value.

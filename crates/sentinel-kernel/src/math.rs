@@ -73,5 +73,7 @@ functions! {
         log10(x) = log10;
         /// `x` to the power `y`.
         powf(x, y) = pow;
+        /// `x % y`, exactly. The operator does not build for the GPU, where it would be inexact.
+        rem(x, y) = fmod;
     }
 }

@@ -132,6 +132,79 @@ fn refuses_atomics_that_lost_their_ordering() {
 }
 
 #[test]
+fn refuses_the_float_operations_that_a_gpu_lacks() {
+    let project = Project::new("floats", "", "");
+    for (value, cure) in
+        [("(x % 3.0).to_bits()", "math::rem"), ("(x as i128 >> 70) as u32", "go through `i64`")]
+    {
+        project.set_handler(&format!("let x = f32::from_bits(words[0]); words[0] = {value};"));
+        assert_has(&project.build().unwrap_err(), cure);
+    }
+}
+
+#[test]
+fn refuses_writable_statics_that_handlers_use() {
+    let project = Project::new("statics", "", "");
+    let statics = "use core::sync::atomic::{Ordering::Relaxed, *}; static GAIN: AtomicU32 = AtomicU32::new(1); \
+                   static FLAG: AtomicBool = AtomicBool::new(false); static mut COUNT: u32 = 0; \
+                   static TABLE: [u32; 3] = [4, 5, 6];";
+    for (value, name) in [
+        ("GAIN.load(Relaxed)", "`statics::handler::GAIN`"),
+        ("FLAG.load(Relaxed).into()", "FLAG"),
+        ("unsafe { COUNT }", "COUNT"),
+    ] {
+        project.set_handler(&format!("{statics} words[0] = {value};"));
+        assert_has(&project.build().unwrap_err(), name);
+    }
+    project.set_handler(&format!("{statics} words[0] = TABLE[words[1] as usize % 3];"));
+    assert_has(&project.build().unwrap(), "TABLE");
+}
+
+#[test]
+fn refuses_a_feature_that_only_the_host_gets() {
+    let manifest = |features: &str, metadata: &str| {
+        format!(
+            "[dependencies]\nvalue = {{ path = 'value', default-features = false, features = [{features}] }}\n\
+             [features]\nbig = ['value/big']\n[workspace]\nmembers = ['app']\n{metadata}"
+        )
+    };
+    let project = Project::new("unified", "words[0] = value::VALUE;", &manifest("", ""));
+    let value = |default: &str| {
+        project.library("value", "value", "1.0.0", 1);
+        project.append(
+            "value/Cargo.toml",
+            &format!("[features]\ndefault = [{default}]\nbig = []\nstd = []"),
+        );
+    };
+    let app = |rest: &str| {
+        project.library("app", "app", "1.0.0", 0);
+        project
+            .append("app/Cargo.toml", &format!("[dependencies.value]\npath = '../value'\n{rest}"));
+    };
+    value("'std'");
+    app("");
+    project.build().unwrap();
+    let named =
+        project.build_with(|cargo| cargo.arg("--features=value/big").env("SENTINEL_SKIP_PTX", "0"));
+    assert_has(&named.unwrap_err(), "the command line turns on `value/big`");
+    project.build().unwrap();
+
+    app("[features]\nlarge = ['value/big']");
+    assert_has(&project.build().unwrap_err(), "`app/large` turns on `value/big`");
+    app("");
+    value("'big'");
+    assert_has(&project.build().unwrap_err(), "turns on `value/big`");
+    value("");
+    app("features = ['big']");
+    assert_has(&project.build().unwrap_err(), "`app` turns on `value/big`");
+
+    project.set_manifest(&manifest("'big'", ""));
+    assert_has(&project.build().unwrap(), "value v1.0.0 [big]");
+    project.set_manifest(&manifest("", "metadata.sentinel.host-only-features = ['value/big']"));
+    assert_has(&project.build().unwrap(), "value v1.0.0 []");
+}
+
+#[test]
 fn needs_rust_src_only_to_compile_ptx() {
     let project = Project::new("no-source", "words[0] = 1;", "");
     // No other test asks for this GPU, so its `core` is not cached.

@@ -33,8 +33,7 @@ impl Project {
         let dir = TempDir::with_prefix("with space").unwrap();
         let project = Self { name, dir };
         let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let dependency = format!("[build-dependencies]\nsentinel-build.path = {here:?}");
-        project.write("Cargo.toml", &format!("{}{dependency}\n{manifest}", package(name, "0.1.0")));
+        project.set_manifest(manifest);
         project.write("build.rs", "fn main() { sentinel_build::build() }");
         project.set_handler(body);
         // The same versions as the workspace, which are on this machine already.
@@ -52,6 +51,18 @@ impl Project {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
+    }
+
+    pub fn append(&self, relative: &str, text: &str) {
+        self.write(relative, &(fs::read_to_string(self.path(relative)).unwrap() + text));
+    }
+
+    pub fn set_manifest(&self, rest: &str) {
+        let (head, here) = (package(self.name, "0.1.0"), env!("CARGO_MANIFEST_DIR"));
+        self.write(
+            "Cargo.toml",
+            &format!("{head}[build-dependencies]\nsentinel-build.path = {here:?}\n{rest}"),
+        );
     }
 
     pub fn set_handler(&self, body: &str) {
