@@ -107,6 +107,10 @@ impl Shared {
                 "a table's state may be aligned to at most 256 bytes"
             )
         };
+        #[cfg(feature = "cuda")]
+        if config.backend == Backend::Cuda {
+            backend::cuda::agreement::check::<T>()?;
+        }
         let info = config.backend.describe(config.device)?;
         config.check(&info)?;
         let mut handlers = vec![

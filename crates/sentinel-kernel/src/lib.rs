@@ -39,6 +39,8 @@ extern crate std;
 
 mod arch;
 mod atomic;
+#[cfg(target_arch = "nvptx64")]
+mod clock_check;
 mod command;
 mod dispatch;
 mod fault;
@@ -65,7 +67,7 @@ pub mod internal {
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::arch::CpuBlock;
     pub use crate::arch::{SHARED_OFFSET, print_line};
-    pub use crate::command::{Decoder, Encoder, Extent, ReplyCell, ReplyTo};
+    pub use crate::command::{Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo};
     #[cfg(target_arch = "nvptx64")]
     pub use crate::dispatch::run;
     pub use crate::table::{HandlerInfo, Visitor};

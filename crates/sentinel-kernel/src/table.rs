@@ -3,9 +3,9 @@
 
 use bytemuck::Pod;
 
-use crate::command::Layout;
+use crate::command::{Fingerprint, Layout};
 use crate::scope::StateOf;
-use crate::wire::Control;
+use crate::wire::{Control, Kind};
 use crate::{Command, Handler, Nop, Scope};
 
 /// A set of handlers with their PTX. Made by [`table!`](crate::table!).
@@ -27,6 +27,11 @@ pub unsafe trait Table: 'static {
 
     #[doc(hidden)]
     const HANDLERS: &'static [HandlerInfo];
+
+    /// What this build believes of the table, as subjects and values, starting with where it is
+    /// declared. The GPU's build leaves its own in the PTX, as comments: `// ENTRY: subject = value`.
+    #[doc(hidden)]
+    const FACTS: &'static [(&'static str, u64)];
 
     /// Gives `visitor` the handler with this opcode.
     ///
@@ -85,6 +90,12 @@ pub struct HandlerInfo {
     pub prefix_words: usize,
     /// The size of its reply.
     pub reply_bytes: usize,
+    /// Its scope.
+    pub scope: Kind,
+    /// The layout of its fields.
+    pub fields: Fingerprint,
+    /// The layout of its reply.
+    pub reply: Fingerprint,
 }
 
 impl HandlerInfo {
@@ -99,16 +110,19 @@ impl HandlerInfo {
             control: layout.control(opcode),
             prefix_words: layout.prefix_words,
             reply_bytes: size_of::<R>(),
+            scope: layout.kind,
+            fields: H::FINGERPRINT,
+            reply: Fingerprint::of::<R>(),
         }
     }
 }
 
-/// Defines a table's kernel.
+/// Defines a table's kernel, with a comment for each of its facts.
 #[doc(hidden)]
 #[macro_export]
-#[cfg_attr(target_arch = "nvptx64", allow_internal_unstable(abi_ptx))]
+#[cfg_attr(target_arch = "nvptx64", allow_internal_unstable(abi_ptx, asm_experimental_arch))]
 macro_rules! kernel_entry {
-    ($table:ty, $name:expr) => {
+    ($table:ty, $name:expr, $($index:literal: $subject:literal),*) => {
         const _: () = {
             #[unsafe(export_name = $name)]
             unsafe extern "ptx-kernel" fn entry(
@@ -118,6 +132,14 @@ macro_rules! kernel_entry {
                 goal_queue: u64,
                 goal: u64,
             ) {
+                // SAFETY: comments.
+                unsafe {
+                    ::core::arch::asm!(
+                        $(concat!("// ", $name, ": ", $subject, " = {}"),)*
+                        $(const <$table as $crate::Table>::FACTS[$index].1,)*
+                        options(nomem, nostack),
+                    );
+                }
                 // SAFETY: only `sentinel-host` launches this, with a context for this table.
                 unsafe {
                     let context = $crate::wire::Link::new(context);

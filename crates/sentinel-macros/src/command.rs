@@ -1,7 +1,7 @@
 //! `#[derive(Command)]`: hands each field, in order, to its `Argument` implementation.
 
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, GenericParam, Result, parse_quote};
 
@@ -33,6 +33,9 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     }
     let fields: Vec<_> = types.map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>)).collect();
     let members: Vec<_> = data.fields.members().collect();
+    let spellings = data.fields.iter().zip(&members).map(|(field, member)| {
+        format!("{}: {}", member.to_token_stream(), field.ty.to_token_stream())
+    });
 
     let name = &input.ident;
     let key_arguments = input.generics.params.iter().map(|parameter| match parameter {
@@ -48,6 +51,10 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
             type Key = fn(#name<#(#key_arguments),*>);
             const WORDS: usize = 0 #(+ #fields::WORDS)*;
             const TOUCHES: bool = false #(|| #fields::TOUCHES)*;
+            const FINGERPRINT: ::sentinel_kernel::internal::Fingerprint =
+                ::sentinel_kernel::internal::Fingerprint::EMPTY
+                    .text(concat!(module_path!(), "::", stringify!(#name)))
+                    #(.text(#spellings).then(#fields::FINGERPRINT))*;
 
             #[inline(always)]
             fn encode(&self, _encoder: &mut ::sentinel_kernel::internal::Encoder<'_>) {

@@ -1,6 +1,6 @@
 //! `table!`: numbers the handlers, and declares the `match` over them and the kernel that runs it.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Literal, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
@@ -75,12 +75,49 @@ fn number(entries: &Punctuated<Entry, Token![,]>) -> Result<Vec<u32>> {
     Ok(opcodes)
 }
 
+fn spelling(handler: &Type) -> String {
+    handler.to_token_stream().to_string().replace(' ', "")
+}
+
+/// The subjects and values of `Table::FACTS`.
+fn facts(name: &Ident, state: &Type, handlers: &[&Type]) -> Vec<(String, TokenStream)> {
+    let fingerprint = quote!(::sentinel_kernel::internal::Fingerprint);
+    // A program's crate may have its library's name, and even share a file with it.
+    let declaration = quote! {
+        #fingerprint::EMPTY
+            .text(concat!(module_path!(), ":", line!(), ":", column!()))
+            .number(option_env!("CARGO_BIN_NAME").is_some() as u64)
+            .0
+    };
+    let mut facts = vec![
+        ("the declaration".into(), declaration),
+        ("the state".into(), quote!(#fingerprint::of::<#state>().0)),
+    ];
+    for handler in handlers {
+        let info = quote!(<#name as ::sentinel_kernel::Serves<fn(#handler)>>::HANDLER);
+        // PTX is ASCII, even in comments.
+        let handler = spelling(handler).escape_default().to_string();
+        facts.extend([
+            (format!("the opcode of `{handler}`"), quote!(#info.control.opcode() as u64)),
+            (format!("the scope of `{handler}`"), quote!(#info.scope as u64)),
+            (format!("the fields of `{handler}`"), quote!(#info.fields.0)),
+            (format!("the reply of `{handler}`"), quote!(#info.reply.0)),
+        ]);
+    }
+    facts
+}
+
 pub fn expand(table: Table) -> Result<TokenStream> {
     let Table { mut attributes, visibility, name, state, entries } = table;
     let opcodes = number(&entries)?;
     let handlers: Vec<_> = entries.iter().map(|entry| &entry.handler).collect();
-    let names =
-        handlers.iter().map(|handler| handler.to_token_stream().to_string().replace(' ', ""));
+    let names = handlers.iter().map(|handler| spelling(handler));
+    let (subjects, values): (Vec<_>, Vec<_>) = facts(&name, &state, &handlers).into_iter().unzip();
+    let comments = subjects.iter().enumerate().map(|(index, subject)| {
+        let index = Literal::usize_unsuffixed(index);
+        let template = subject.replace('{', "{{").replace('}', "}}");
+        quote!(#index: #template)
+    });
     let visits =
         handlers.iter().map(|handler| quote_spanned!(handler.span()=> handler::<#handler, _>));
     if attributes.is_empty() {
@@ -101,6 +138,7 @@ pub fn expand(table: Table) -> Result<TokenStream> {
                 <Self as ::sentinel_kernel::Serves<::sentinel_kernel::Nop>>::HANDLER,
                 #(<Self as ::sentinel_kernel::Serves<fn(#handlers)>>::HANDLER,)*
             ];
+            const FACTS: &'static [(&'static str, u64)] = &[#((#subjects, #values)),*];
 
             #[inline(always)]
             fn visit<'buffers, V: #internal::Visitor<'buffers, #state>>(opcode: u32, visitor: V) -> V::Output {
@@ -120,7 +158,7 @@ pub fn expand(table: Table) -> Result<TokenStream> {
         const _: usize = <#name as ::sentinel_kernel::Table>::HANDLERS.len();
 
         #[cfg(target_arch = "nvptx64")]
-        ::sentinel_kernel::kernel_entry!(#name, #entry);
+        ::sentinel_kernel::kernel_entry!(#name, #entry, #(#comments),*);
 
         // Empty, unless the GPU build failed and has errors to show.
         #[cfg(not(target_arch = "nvptx64"))]

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::Extent;
+use super::{Extent, Fingerprint};
 use crate::dispatch::{Packet, Staged};
 use crate::wire::{PACKET_WORDS, UNIT_WORDS};
 
@@ -22,6 +22,9 @@ pub unsafe trait Argument<'a>: Sized {
     /// Whether it can reach a buffer.
     #[doc(hidden)]
     const TOUCHES: bool;
+    /// Covers all that the host and the GPU must agree on to pass it.
+    #[doc(hidden)]
+    const FINGERPRINT: Fingerprint;
     #[doc(hidden)]
     fn encode(&self, encoder: &mut Encoder<'_>);
     /// Names each buffer, and whether it may be written.
@@ -36,6 +39,7 @@ pub unsafe trait Argument<'a>: Sized {
 unsafe impl<'a, T: Pod> Argument<'a> for T {
     const WORDS: usize = size_of::<T>().div_ceil(4);
     const TOUCHES: bool = false;
+    const FINGERPRINT: Fingerprint = Fingerprint::of::<T>();
 
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) {

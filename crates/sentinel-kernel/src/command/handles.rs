@@ -5,7 +5,7 @@ use core::slice;
 
 use bytemuck::Pod;
 
-use super::{Argument, Decoder, Encoder, Share};
+use super::{Argument, Decoder, Encoder, Fingerprint, Share};
 use crate::{Atomic, AtomicNumber, Scope};
 
 /// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
@@ -59,6 +59,7 @@ macro_rules! handle {
         unsafe impl<'a, T: $bound> Argument<'a> for $name<'a, T> {
             const WORDS: usize = 3;
             const TOUCHES: bool = true;
+            const FINGERPRINT: Fingerprint = Fingerprint::of::<T>().text(stringify!($name));
 
             #[inline(always)]
             fn encode(&self, encoder: &mut Encoder<'_>) {

@@ -1,6 +1,6 @@
 //! Many small arguments of one type, carried in the ring.
 
-use super::{Argument, Decoder, Encoder, Extent};
+use super::{Argument, Decoder, Encoder, Extent, Fingerprint};
 
 /// Up to `N` plain values or [`In`](super::In) handles that travel inside a command.
 ///
@@ -71,6 +71,7 @@ impl<'a, A: Argument<'a> + Copy, const N: usize> List<'a, A, N> {
 unsafe impl<'a, A: Argument<'a> + Copy, const N: usize> Argument<'a> for List<'a, A, N> {
     const WORDS: usize = 1 + N * A::WORDS;
     const TOUCHES: bool = A::TOUCHES;
+    const FINGERPRINT: Fingerprint = A::FINGERPRINT.text("List").number(N as u64);
 
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod codec;
+mod fingerprint;
 mod handles;
 mod list;
 mod reply;
@@ -13,6 +14,7 @@ use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
 pub use codec::{Argument, Decoder, Encoder};
+pub use fingerprint::Fingerprint;
 pub use handles::{Atomics, Extent, In, InOut, MAX_LEN};
 pub use list::List;
 pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
@@ -37,6 +39,9 @@ pub unsafe trait Command<'a>: Sized {
     const WORDS: usize;
     #[doc(hidden)]
     const TOUCHES: bool;
+    /// Covers its name, and the name, type and layout of each field.
+    #[doc(hidden)]
+    const FINGERPRINT: Fingerprint;
     #[doc(hidden)]
     fn encode(&self, encoder: &mut Encoder<'_>);
     #[doc(hidden)]
@@ -67,6 +72,7 @@ unsafe impl<'a> Command<'a> for Nop {
     type Key = Self;
     const WORDS: usize = 0;
     const TOUCHES: bool = false;
+    const FINGERPRINT: Fingerprint = Fingerprint::EMPTY;
 
     fn encode(&self, _: &mut Encoder<'_>) {}
 

@@ -7,6 +7,7 @@
 mod rig;
 
 mod buffers;
+mod builds;
 mod commands;
 mod core;
 mod ending;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
     let both = [
         core::CASES,
         opening::CASES,
+        builds::CASES,
         commands::CASES,
         numbers::CASES,
         buffers::CASES,

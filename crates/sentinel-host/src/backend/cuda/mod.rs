@@ -1,5 +1,6 @@
 //! The GPU backend.
 
+pub mod agreement;
 mod driver;
 mod entries;
 mod graph;

@@ -135,11 +135,6 @@ impl Kernel {
         config: &Config,
         info: &DeviceInfo,
     ) -> Result<Self> {
-        if ptx.is_empty() {
-            return Err(Error::Unsupported(
-                "the handler crate was built without its PTX: build it again without SENTINEL_SKIP_PTX, or choose the CPU backend".into(),
-            ));
-        }
         let (threads, shared_bytes) =
             (SERVICE_THREADS + config.lanes, shared_bytes(config.scratch_bytes) as u32);
         let ptx = entries::keep_only(ptx, &[entry, REPEATER]);
