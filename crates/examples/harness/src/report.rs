@@ -14,6 +14,8 @@ pub enum Way {
     Launches,
     /// As replays of a CUDA graph.
     Graph,
+    /// As replays of a graph with programmatic dependent launch.
+    PdlGraph,
 }
 
 /// A table of times, one row for each way.
@@ -76,10 +78,10 @@ impl fmt::Display for Report {
         if let [Some(bus), Some(launches), Some(graph)] =
             [Way::Bus, Way::Launches, Way::Graph].map(|way| self.median(way))
         {
-            let ratio = launches.min(graph) / bus;
+            let ratio = launches.min(graph).min(self.median(Way::PdlGraph).unwrap_or(graph)) / bus;
             write!(
                 f,
-                "\nAt the median, the bus is {ratio:.2} times as fast as the better of launches and the graph."
+                "\nAt the median, the bus is {ratio:.2} times as fast as the best other way."
             )?;
         }
         Ok(())

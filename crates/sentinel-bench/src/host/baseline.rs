@@ -1,17 +1,14 @@
-//! `floor.*`, `launch.*` and `graph.*`: the hardware's limit, and the ways to work without a bus.
+//! `launch.*` and `graph.*`: the ways to work without a bus.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use sentinel_host::cust::launch;
-use sentinel_host::{Bus, Memory};
+use sentinel_host::{Bus, Table};
 
-use super::graph::Graph;
 use super::ordinary::Ordinary;
-use super::run::{Run, TIMEOUT};
+use super::run::Run;
 use super::timing::{Samples, median_ns, round_trips, spin_until, timed};
 use super::wide::{SAXPY_LEN, Vectors};
 use crate::handlers::Timed;
@@ -24,8 +21,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
     }
     let bus = run.open(|_| {})?;
     let kernels @ Ordinary { module, stream, .. } = &Ordinary::beside(&bus)?;
-    run.record("floor.echo.p50_us", floor(&bus, kernels, "echo")?);
-    run.record("floor.echo_release.p50_us", floor(&bus, kernels, "echo_release")?);
+    super::floor::measure(run, &bus, kernels)?;
 
     let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
     // SAFETY: the kernel has no parameters.
@@ -46,16 +42,13 @@ pub fn measure(run: &mut Run) -> Result<()> {
         timed(|| and_wait(launches(1)))
     });
     run.record("launch.after_idle.p50_us", after_idle.collect::<Result<Samples>>()?.micros(0.5));
-    let (one, chain) =
-        (Graph::capture(stream, || launches(1))?, Graph::capture(stream, || launches(CHAIN))?);
-    run.record(
-        "graph.round_trip.p50_us",
-        round_trips(10_000, |_| and_wait(one.launch(stream)))?.micros(0.5),
-    );
-    run.record(
-        "graph.chain.ns_per_op",
-        median_ns(21, CHAIN, || timed(|| and_wait(chain.launch(stream))))?,
-    );
+    let one = kernels.capture(|| launches(1))?;
+    run.record("graph.round_trip.p50_us", round_trips(10_000, |_| one.run(stream))?.micros(0.5));
+    run.record("graph.data_trip_1k.p50_us", data_trip(&bus, kernels)?);
+    let plain = chain(kernels)?;
+    let overlapped =
+        Ordinary::overlapping(run.config.device, Timed::PTX)?.as_ref().map(chain).transpose()?;
+    run.record("graph.chain.ns_per_op", plain.min(overlapped.unwrap_or(plain)));
 
     let (mut best, mut vectors) = (0.0f64, Vectors::new(&bus, SAXPY_LEN)?);
     for threads in [128, 256, 512, 1024] {
@@ -70,28 +63,29 @@ pub fn measure(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// The median round trip to a one-thread kernel that does nothing but answer.
-fn floor(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
-    const ROUNDS: usize = 100_000;
-    let Ordinary { module, stream, .. } = kernels;
-    let (mut words, data) = (bus.pinned_zeroed::<u64>(512)?, bus.zeroed::<u64>(Memory::Device, 1)?);
-    let (start, echo) = (words.as_mut_slice()?.as_mut_ptr(), module.get_function(kernel)?);
-    // SAFETY: both words are in the buffer, on lines of their own, and only ever used atomically.
-    // The kernel has ended by the time that the buffers are dropped; `echo` ignores `data`.
-    let (ping, pong) = unsafe {
-        let (ping, pong) = (start, start.add(256));
-        launch!(echo<<<1, 1, 0, stream>>>(ping as u64, pong as u64, ROUNDS as u64, data.address()))?;
-        (AtomicU64::from_ptr(ping), AtomicU64::from_ptr(pong))
-    };
-    let deadline = Instant::now() + TIMEOUT;
-    let samples = round_trips(ROUNDS, |round| {
-        ping.store(round.into(), Release);
-        while !(0..100_000).any(|_| pong.load(Acquire) == u64::from(round)) {
-            ensure!(Instant::now() < deadline, "the echo kernel does not answer");
-        }
+/// The nanoseconds of each node in a graph of empty kernels.
+fn chain(kernels: &Ordinary) -> Result<f64> {
+    let (empty, stream) = (kernels.module.get_function("empty")?, &kernels.stream);
+    // SAFETY: the kernel has no parameters.
+    let launch = |_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) };
+    let graph = kernels.capture(|| Ok((0..CHAIN).try_for_each(launch)?))?;
+    median_ns(21, CHAIN, || timed(|| graph.run(stream)))
+}
+
+/// From 1 KiB in an ordinary slice to the host's reading of as much, through pinned memory.
+fn data_trip(bus: &Bus<Timed>, kernels: &Ordinary) -> Result<f64> {
+    const WORDS: usize = 256;
+    let (increment, stream) = (kernels.module.get_function("increment")?, &kernels.stream);
+    let (mut from, to) = (bus.pinned_zeroed::<u32>(WORDS)?, bus.pinned_zeroed::<u32>(WORDS)?);
+    // SAFETY: both have a word for each thread, and the host leaves them alone during a replay.
+    let graph = kernels.capture(|| unsafe {
+        Ok(launch!(increment<<<1, WORDS as u32, 0, stream>>>(from.address(), to.address()))?)
+    })?;
+    let trips = round_trips(10_000, |round| {
+        from.as_mut_slice()?.copy_from_slice(&[round; WORDS]);
+        graph.run(stream)?;
+        ensure!(to.as_slice()? == [round + 1; WORDS], "the graph gave wrong words");
         Ok(())
-    });
-    ping.store(u64::MAX, Release);
-    stream.synchronize()?;
-    Ok(samples?.micros(0.5))
+    })?;
+    Ok(trips.micros(0.5))
 }

@@ -1,31 +1,46 @@
 //! `bus.*`: one queue with the default settings.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
-use sentinel_host::{Buffer, Bus, Memory, Nop};
+use sentinel_host::{Buffer, Bus, Memory, Nop, Residency};
 
 use super::run::{Run, TIMEOUT};
-use super::timing::{Samples, median_ns, round_trips, timed};
+use super::timing::{Samples, median_ns, round_trips, spin_until, timed};
 use crate::handlers::{MixBlock, MixOne, Timed, Write, mix};
 
 /// The round trip that several rows time: a block handler writes 1 KiB of device memory.
 pub struct Writer {
-    pub bus: Bus<Timed>,
+    pub(crate) bus: Bus<Timed>,
     words: Buffer<u32>,
     last: u32,
 }
 
 impl Writer {
-    pub fn new(bus: Bus<Timed>) -> Result<Self> {
+    /// Opens a bus for it.
+    pub fn open(run: &Run, residency: Residency) -> Result<Self> {
+        let bus = run.open(|config| config.residency = residency)?;
         Ok(Self { words: bus.zeroed(Memory::Device, 256)?, bus, last: 0 })
     }
 
     #[inline]
-    pub fn trip(&mut self, value: u32) -> Result<()> {
+    pub(crate) fn trip(&mut self, value: u32) -> Result<()> {
         self.last = value;
         let ticket = self.bus.submit(Write { words: self.words.write(), value })?;
         Ok(self.bus.wait(ticket, TIMEOUT)?)
     }
 
+    /// Times `count` trips, one in each `period`.
+    pub fn paced(&mut self, period: Duration, count: usize) -> Result<Samples> {
+        let (mut times, start) = (Vec::with_capacity(count), Instant::now());
+        for value in 1..=count as u32 {
+            spin_until(start + period * value);
+            times.push(timed(|| self.trip(value))?);
+        }
+        Ok(times.into_iter().collect())
+    }
+
+    /// Fails unless the last trip left its words.
     pub fn check(self) -> Result<()> {
         ensure!(
             self.words.to_vec()?.into_iter().eq(self.last..self.last + 256),
@@ -71,7 +86,7 @@ impl Chain {
 }
 
 pub fn measure(run: &mut Run) -> Result<()> {
-    let mut writer = Writer::new(run.open(|_| {})?)?;
+    let mut writer = Writer::open(run, Residency::default())?;
     let (trips, bus) = (run.scaled(100_000), &mut writer.bus);
     let nops = round_trips(trips, |_| {
         Ok(bus.submit(Nop).and_then(|ticket| bus.wait(ticket, TIMEOUT))?)

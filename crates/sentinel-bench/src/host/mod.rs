@@ -4,6 +4,8 @@
 mod baseline;
 mod bus;
 #[cfg(feature = "cuda")]
+mod floor;
+#[cfg(feature = "cuda")]
 mod graph;
 #[cfg(feature = "cuda")]
 mod neighbour;
@@ -16,6 +18,7 @@ mod table;
 mod timing;
 mod wide;
 
+pub use bus::Writer;
 #[cfg(feature = "cuda")]
 pub use graph::Graph;
 pub use options::{Options, names};

@@ -15,7 +15,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let warm = paced(run, Residency::WARM, Duration::from_micros(100), run.scaled(100_000))?;
     run.record("resident.warm.p999_us", warm.micros(0.999));
 
-    let mut writer = Writer::new(run.open(|_| {})?)?;
+    let mut writer = Writer::open(run, Residency::default())?;
     let wakes = (1..=run.scaled(300) as u32).map(|value| {
         while writer.bus.is_running() {}
         // By now the supervisor has gone to sleep too.
@@ -35,12 +35,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
 }
 
 fn paced(run: &Run, residency: Residency, period: Duration, count: usize) -> Result<Samples> {
-    let mut writer = Writer::new(run.open(|config| config.residency = residency)?)?;
-    let (mut times, start) = (Vec::with_capacity(count), Instant::now());
-    for value in 1..=count as u32 {
-        spin_until(start + period * value);
-        times.push(timed(|| writer.trip(value))?);
-    }
-    writer.check()?;
-    Ok(times.into_iter().collect())
+    let mut writer = Writer::open(run, residency)?;
+    let times = writer.paced(period, count)?;
+    writer.check().map(|()| times)
 }

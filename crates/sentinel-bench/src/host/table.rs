@@ -7,6 +7,7 @@ const COLUMNS: [&str; 4] = ["bus", "launches", "graph", "floor"];
 const COMPARISONS: &[(&str, [&str; 4])] = &[
     ("Round trip, no-op (µs)", ["bus.round_trip.nop.p50_us", "launch.round_trip.p50_us", "graph.round_trip.p50_us", "floor.echo.p50_us"]),
     ("Round trip, 1 KiB written (µs)", ["bus.round_trip.write.p50_us", "launch.round_trip.p50_us", "graph.round_trip.p50_us", "floor.echo_release.p50_us"]),
+    ("Round trip, 1 KiB each way (µs)", ["data.trip_1k.p50_us", "", "graph.data_trip_1k.p50_us", "floor.tagged_1k.p50_us"]),
     ("Round trip through C (µs)", ["capi.round_trip.p50_us", "launch.round_trip.p50_us", "graph.round_trip.p50_us", "floor.echo_release.p50_us"]),
     ("Dependent one-thread steps (ns)", ["bus.ordered.thread.ns_per_op", "launch.burst.ns_per_op", "graph.chain.ns_per_op", ""]),
     ("Dependent block steps (ns)", ["bus.ordered.block.ns_per_op", "launch.burst.ns_per_op", "graph.chain.ns_per_op", ""]),

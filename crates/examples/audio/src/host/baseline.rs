@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use anyhow::Result;
-use sentinel_example_harness::{Graph, Ordinary, Way};
+use sentinel_example_harness::{Ordinary, Way};
 use sentinel_host::cust::launch;
 use sentinel_host::{Buffer, Bus};
 
@@ -14,8 +14,14 @@ use crate::handlers::Nodes;
 use crate::model::{BANDS, FRAMES, Signal};
 
 /// Plays `sound` with a launch for each node, or with one graph of them all.
-pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<Take> {
-    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+pub fn run(
+    bus: &Bus<Nodes>,
+    kernels: &Ordinary,
+    way: Way,
+    sound: &Sound,
+    patch: &Patch,
+) -> Result<Take> {
+    let Ordinary { module, stream, .. } = kernels;
     let (filter, mix, set) =
         (module.get_function("filter")?, module.get_function("mix")?, module.get_function("set")?);
     let mut nodes = Equaliser::new(bus, sound.channels, patch)?;
@@ -48,7 +54,7 @@ pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<T
         Ok(unsafe { launch!(set<<<1, words, 0, stream>>>(parameter, value)) }?)
     };
 
-    let graph = Graph::capture(stream, || launch_all(&nodes))?;
+    let graph = kernels.capture(|| launch_all(&nodes))?;
     play(sound, patch, sound.period(), |changes, block| {
         nodes.input.copy_from(block)?;
         if let Some(gains) = changes.gains {
@@ -57,7 +63,7 @@ pub fn run(bus: &Bus<Nodes>, way: Way, sound: &Sound, patch: &Patch) -> Result<T
         if let Some(low_pass) = changes.low_pass {
             change(1, nodes.low_pass.filters.address(), bytemuck::cast_slice(&[low_pass]))?;
         }
-        if way == Way::Graph { graph.launch(stream) } else { launch_all(&nodes) }?;
+        if way == Way::Launches { launch_all(&nodes) } else { graph.launch(stream) }?;
         stream.synchronize()?;
         Ok(nodes.low_pass.outputs.copy_to(block)?)
     })

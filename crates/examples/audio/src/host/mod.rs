@@ -113,8 +113,8 @@ pub fn run(options: &Options) -> Result<Report> {
     let signals = add(Way::Bus, take)?;
     #[cfg(feature = "cuda")]
     if options.backend == Backend::Cuda {
-        for way in [Way::Launches, Way::Graph] {
-            add(way, baseline::run(&bus, way, &sound.excerpt(2), &patch)?)?;
+        for (way, kernels) in sentinel_example_harness::other_ways(&bus)? {
+            add(way, baseline::run(&bus, &kernels, way, &sound.excerpt(2), &patch)?)?;
         }
     }
     if let Some(path) = &options.output {

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use anyhow::Result;
-use sentinel_example_harness::{Graph, Ordinary};
+use sentinel_example_harness::Ordinary;
 use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 
@@ -19,8 +19,12 @@ fn positions(cloth: &Particles, step: usize) -> (u64, u64) {
 }
 
 /// A launch for each step.
-pub fn with_launches(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -> Result<Film> {
-    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+pub fn with_launches(
+    bus: &Bus<Cloth>,
+    kernels: &Ordinary,
+    &Options { side, frames, .. }: &Options,
+) -> Result<Film> {
+    let Ordinary { module, stream, .. } = kernels;
     let (step, copy) = (module.get_function("step")?, module.get_function("copy")?);
     let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
     film(frames, Particles::new(bus, side)?, |cloth, forces| {
@@ -39,15 +43,19 @@ pub fn with_launches(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) 
 }
 
 /// One graph for the whole frame, which needs all its forces before the first step.
-pub fn with_a_graph(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -> Result<Film> {
-    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+pub fn with_a_graph(
+    bus: &Bus<Cloth>,
+    kernels: &Ordinary,
+    &Options { side, frames, .. }: &Options,
+) -> Result<Film> {
+    let Ordinary { module, stream, .. } = kernels;
     let (step, copy) = (module.get_function("step_from_memory")?, module.get_function("copy")?);
     let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
     let cloth = Particles::new(bus, side)?;
     let (mut staged, fetched) =
         (bus.pinned_zeroed::<Vector>(STEPS)?, bus.zeroed::<Vector>(Memory::Device, STEPS)?);
     // SAFETY: the lengths are the buffers', and the host leaves them alone during each replay.
-    let graph = Graph::capture(stream, || unsafe {
+    let graph = kernels.capture(|| unsafe {
         launch!(copy<<<1, STEPS as u32, 0, stream>>>(staged.address(), fetched.address(), STEPS as u32))?;
         for index in 0..STEPS {
             let ((now, before), force) =
@@ -60,8 +68,7 @@ pub fn with_a_graph(bus: &Bus<Cloth>, &Options { side, frames, .. }: &Options) -
     })?;
     film(frames, cloth, |cloth, forces| {
         staged.copy_from(&forces.map(|[x, y, z]| Vector([x, y, z, 0.0])))?;
-        graph.launch(stream)?;
-        stream.synchronize()?;
+        graph.run(stream)?;
         Ok(cloth.picture.as_slice()?)
     })
 }

@@ -146,8 +146,11 @@ pub fn run(options: &Options) -> Result<Report> {
     add(Way::Bus, on_the_bus(&mut bus, options)?)?;
     #[cfg(feature = "cuda")]
     if backend == Backend::Cuda {
-        add(Way::Launches, baseline::with_launches(&bus, options)?)?;
-        add(Way::Graph, baseline::with_a_graph(&bus, options)?)?;
+        for (way, kernels) in sentinel_example_harness::other_ways(&bus)? {
+            let film =
+                if way == Way::Launches { baseline::with_launches } else { baseline::with_a_graph };
+            add(way, film(&bus, &kernels, options)?)?;
+        }
     }
     Ok(report)
 }

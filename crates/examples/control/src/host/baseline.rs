@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use anyhow::Result;
-use sentinel_example_harness::{Graph, Ordinary};
+use sentinel_example_harness::Ordinary;
 use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 
@@ -14,7 +14,7 @@ const THREADS: u32 = WIDTH as u32;
 
 /// With a launch for each tick, and then with a graph's replay.
 pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Episode; 2]> {
-    let Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
+    let kernels @ Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
     let (act, act_from_memory) =
         (module.get_function("act")?, module.get_function("act_from_memory")?);
     let (weights, cells) =
@@ -31,7 +31,7 @@ pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Epis
         unsafe { launch!(act<<<1, THREADS, 0, stream>>>(network, cells, reply, a, b, c, d)) }?;
         wait_for_action()
     })?;
-    let graph = Graph::capture(stream, || {
+    let graph = kernels.capture(|| {
         // SAFETY: as above, at each replay.
         Ok(unsafe {
             launch!(act_from_memory<<<1, THREADS, 0, stream>>>(network, cells, reply, staged.address()))
