@@ -7,9 +7,13 @@ use std::time::{Duration, Instant};
 
 use sentinel_kernel::Table;
 
-use crate::residency::Session;
-use crate::shared::Shared;
-use crate::{Config, Error, Failure, Monitor, Queue, Result, Stats, trace};
+use crate::config::Config;
+use crate::error::{Error, Failure, Result};
+use crate::monitor::{Monitor, Stats};
+use crate::queue::Queue;
+use crate::residency::ResidentKernel;
+use crate::session::Session;
+use crate::trace;
 
 /// A resident kernel that runs the handlers of table `T`, together with its first [`Queue`], which
 /// it dereferences to.
@@ -33,11 +37,11 @@ impl<T: Table<State = ()>> Bus<T> {
 impl<T: Table> Bus<T> {
     /// Opens a bus whose handlers can read `state`.
     pub fn open_with_state(config: Config, state: T::State) -> Result<Self> {
-        let shared = Arc::new(Shared::open::<T>(config, state)?);
-        let bus = Self(Queue::new(Arc::new(Session::start(shared)?))?);
+        let session = Session::start(ResidentKernel::load::<T>(config, &state)?)?;
+        let bus = Self(Queue::new(Arc::new(session))?);
         bus.launch()?;
         // Last, so that the bus's own threads do not inherit it.
-        if let Some(scheduling) = bus.shared().config.scheduling {
+        if let Some(scheduling) = bus.kernel().config.scheduling {
             scheduling.apply()?;
         }
         Ok(bus)
@@ -54,14 +58,14 @@ impl<T: Table> Bus<T> {
 
     /// As [`Queue::acknowledge`], and also clears the failures that dropped queues have left.
     pub fn acknowledge(&mut self, timeout: Duration) -> Result<Option<Failure>> {
-        self.0.acknowledge_with(timeout, |channel| {
-            channel.is_dropped() && channel.status.failed_before(u64::MAX)
+        self.0.acknowledge_with(timeout, |queue| {
+            queue.is_dropped() && queue.status.failed_before(u64::MAX)
         })
     }
 
     /// A handle through which other threads can watch the bus.
     pub fn monitor(&self) -> Monitor {
-        Monitor(Arc::clone(self.shared()))
+        Monitor(Arc::clone(self.kernel()))
     }
 
     /// The bus's counters.
@@ -77,13 +81,9 @@ impl<T: Table> Bus<T> {
     /// Lets the commands so far finish, and waits until the kernel has left the device. Whatever the
     /// residency, it stays away until the next submit or [`launch`](Self::launch).
     pub fn park(&self, timeout: Duration) -> Result<()> {
-        let (shared, start) = (self.shared(), Instant::now());
+        let (kernel, start) = (self.kernel(), Instant::now());
         self.finish_all(timeout)?;
-        let parked = shared.while_parked(timeout.saturating_sub(start.elapsed()), || {
-            shared.handshake.set_warm(false);
-            shared.device().flush_output();
-        });
-        parked.map_err(|error| {
+        kernel.park(timeout.saturating_sub(start.elapsed())).map_err(|error| {
             if matches!(error, Error::Timeout(_)) { Error::Timeout(timeout) } else { error }
         })
     }
@@ -92,33 +92,34 @@ impl<T: Table> Bus<T> {
     /// for a moment, so pass what changes often as an argument.
     #[allow(unsafe_code)]
     pub fn set_state(&mut self, state: T::State) -> Result<()> {
-        let (shared, timeout) = (self.shared(), self.config().timeout);
+        let (kernel, timeout) = (self.kernel(), self.config().timeout);
         self.finish_all(timeout)?;
         // SAFETY: the type is the table's, and the kernel is parked.
-        shared.while_parked(timeout, || unsafe { shared.write_state(&state) })?
+        let write = || unsafe { kernel.context.write_state(&kernel.heap, &state) };
+        kernel.while_parked(timeout, write)?
     }
 
     /// Launches the kernel if it is parked, so that the next command does not wait for that.
     pub fn launch(&self) -> Result<()> {
-        self.shared().alive().and_then(|()| self.shared().wake())
+        self.kernel().wake()
     }
 
     /// Gives back to the driver the memory that dropped buffers have left in the bus's cache.
     pub fn trim(&self) {
-        self.shared().heap.trim(self.shared());
+        self.session().pool.trim();
     }
 
     /// Writes the commands that [`Config::trace`] has kept, once they have finished, as a JSON file
     /// that Perfetto opens.
     pub fn write_trace(&self, output: impl io::Write) -> Result<()> {
-        let shared = self.shared();
-        if shared.config.trace == 0 {
+        let kernel = self.kernel();
+        if kernel.config.trace == 0 {
             return Err(Error::Invalid(
                 "tracing is off: open the bus with `Config::trace` above 0".into(),
             ));
         }
-        self.finish_all(shared.config.timeout)?;
-        trace::write(shared, output)
+        self.finish_all(kernel.config.timeout)?;
+        trace::write(&kernel.queues, output)
             .map_err(|error| Error::System(format!("cannot write the trace ({error})")))
     }
 
@@ -129,21 +130,20 @@ impl<T: Table> Bus<T> {
     pub fn shutdown(self, timeout: Duration) -> Result<()> {
         if let Err(error) = self.finish_all(timeout) {
             if Arc::strong_count(self.session()) == 1 {
-                self.session().given_up.get_or_init(|| ());
+                self.session().supervisor.give_up();
             }
             return Err(error);
         }
-        let shared = self.shared();
-        shared.channels().try_for_each(|channel| shared.outcome(channel, channel.completed()))
+        self.kernel().queues.iter().try_for_each(|queue| queue.outcome(queue.completed()))
     }
 
     /// Waits for what every queue has submitted so far.
     fn finish_all(&self, timeout: Duration) -> Result<()> {
+        self.kernel().check()?;
         let heads: Vec<_> =
-            self.shared().channels().map(|channel| (channel, channel.head())).collect();
-        self.shared().wait_until(timeout, || {
-            heads.iter().all(|(channel, head)| channel.completed() >= *head)
-        })
+            self.kernel().queues.iter().map(|queue| (queue, queue.head())).collect();
+        self.kernel()
+            .wait_until(timeout, || heads.iter().all(|(queue, head)| queue.completed() >= *head))
     }
 }
 

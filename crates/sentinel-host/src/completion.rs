@@ -1,19 +1,19 @@
 //! Ways to name a submitted command and wait for it.
 
-use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use crate::channel::Channel;
-use crate::shared::{Shared, lock};
-use crate::{Result, wait};
+use crate::error::Result;
+use crate::os::spin;
+use crate::residency::ResidentKernel;
+use crate::state::QueueState;
 
 /// Names a submitted command. It is plain data: dropping or forgetting it changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    /// The address of its bus's `Shared`.
+    /// The address of its bus's `ResidentKernel`.
     pub(crate) bus: usize,
     /// The position after its last packet.
     pub(crate) end: u64,
@@ -33,7 +33,7 @@ impl Ticket {
 ///
 /// Dropping it cancels only the wait.
 pub struct Completion {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) kernel: Arc<ResidentKernel>,
     pub(crate) ticket: Ticket,
     /// Its number among the wakers, once it has been polled in vain.
     waiting: Option<u64>,
@@ -41,13 +41,13 @@ pub struct Completion {
 
 impl Completion {
     #[inline]
-    pub(crate) fn new(shared: Arc<Shared>, ticket: Ticket) -> Self {
-        Self { shared, ticket, waiting: None }
+    pub(crate) fn new(kernel: Arc<ResidentKernel>, ticket: Ticket) -> Self {
+        Self { kernel, ticket, waiting: None }
     }
 
     #[inline]
-    pub(crate) fn channel(&self) -> &Channel {
-        self.shared.channel(self.ticket.queue as usize)
+    pub(crate) fn queue(&self) -> &QueueState {
+        self.kernel.queues.get(self.ticket.queue as usize)
     }
 
     /// The command's ticket.
@@ -58,17 +58,13 @@ impl Completion {
     /// Whether the command has finished, well or badly.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.channel().completed() >= self.ticket.end
+        self.queue().completed() >= self.ticket.end
     }
 
     /// Waits for the command. Fails if it, or one before it, has failed.
     #[inline]
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.shared.wait_for(self.channel(), self.ticket.end, timeout)
-    }
-
-    fn key(&self, number: u64) -> Key {
-        (self.ticket.queue as usize, self.ticket.end, number)
+        self.kernel.wait_for(self.queue(), self.ticket.end, timeout)
     }
 }
 
@@ -76,18 +72,14 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.kernel.heap.process.check()?;
         // A short command is done sooner than another thread could wake this task.
-        if !(self.is_done() || self.waiting.is_none() && wait::spin(|| self.is_done())) {
-            let mut wakers = lock(&self.shared.wakers.0);
-            wakers.issued += 1;
-            let number = self.waiting.unwrap_or(wakers.issued);
-            let replaced = wakers.waiting.insert(self.key(number), context.waker().clone());
-            wakers.newest = Some(Instant::now());
-            drop(wakers);
-            drop(replaced);
-            self.waiting = Some(number);
-            self.shared.handshake.ring();
-            if !self.is_done() && self.shared.alive().is_ok() {
+        if !(self.is_done() || self.waiting.is_none() && spin(|| self.is_done())) {
+            let (Ticket { queue, end, .. }, waker) = (self.ticket, context.waker().clone());
+            self.waiting =
+                Some(self.kernel.wakers.insert(queue as usize, end, self.waiting, waker));
+            self.kernel.notify_supervisor();
+            if !self.is_done() && self.kernel.alive().is_ok() {
                 return Poll::Pending;
             }
         }
@@ -98,47 +90,10 @@ impl Future for Completion {
 impl Drop for Completion {
     #[inline]
     fn drop(&mut self) {
-        if let Some(number) = self.waiting {
-            // The waker is dropped after the lock, since it may own another completion.
-            let _waker = lock(&self.shared.wakers.0).waiting.remove(&self.key(number));
+        if let Some(number) = self.waiting
+            && self.kernel.heap.process.is_current()
+        {
+            self.kernel.wakers.remove(self.ticket.queue as usize, self.ticket.end, number);
         }
-    }
-}
-
-/// A queue, a position in it, and a number that tells its waiters apart.
-type Key = (usize, u64, u64);
-
-/// The tasks that wait on a bus.
-#[derive(Default)]
-pub struct Wakers(Mutex<Waiting>);
-
-#[derive(Default)]
-struct Waiting {
-    waiting: BTreeMap<Key, Waker>,
-    issued: u64,
-    newest: Option<Instant>,
-}
-
-impl Wakers {
-    /// Wakes each task whose command has finished or never will. If others still wait, returns when
-    /// the newest began to.
-    pub fn wake_ready(&self, shared: &Shared) -> Option<Instant> {
-        let (mut wakers, mut ready) = (lock(&self.0), Vec::new());
-        if wakers.waiting.is_empty() {
-            return None;
-        }
-        for channel in shared.channels() {
-            let reached = if shared.alive().is_ok() { channel.completed() } else { u64::MAX };
-            ready.extend(
-                wakers.waiting.extract_if(
-                    (channel.index, 0, 0)..=(channel.index, reached, u64::MAX),
-                    |_, _| true,
-                ),
-            );
-        }
-        let newest = wakers.newest.filter(|_| !wakers.waiting.is_empty());
-        drop(wakers);
-        ready.into_iter().for_each(|(_, waker)| waker.wake());
-        newest
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use sentinel_kernel::wire::{MAX_LANES, WARP};
 
-use crate::{Backend, DeviceInfo, Error, Result, Scheduling};
+use crate::backend::{Backend, DeviceInfo, Shape};
+use crate::error::{Error, Result};
+use crate::os::Scheduling;
 
 /// The most packets in a ring, and the most commands in a trace.
 const MAX_CAPACITY: usize = 1 << 22;
@@ -113,6 +115,11 @@ impl Residency {
             Self::Always => Duration::MAX,
         }
     }
+
+    /// How often the supervisor looks at a running kernel.
+    pub(crate) fn tick(self) -> Duration {
+        Duration::from_millis(1).min(self.renewal() / 2)
+    }
 }
 
 impl Default for Residency {
@@ -138,6 +145,10 @@ impl Default for Backoff {
 }
 
 impl Config {
+    pub(crate) fn shape(&self) -> Shape {
+        Shape { blocks: self.blocks, lanes: self.lanes, scratch_bytes: self.scratch_bytes }
+    }
+
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
         let Self { capacity, lanes, blocks, scratch_bytes, trace, .. } = *self;
         let DeviceInfo { name, max_blocks, max_scratch_bytes, .. } = device;
@@ -167,6 +178,10 @@ impl Config {
             format!(
                 "the backoff is not valid: use a first pause above 0, and a last from that to {LONGEST_PAUSE:?}"
             )
+        } else if device.watchdog && self.residency == Residency::Always {
+            return Err(Error::Unsupported(format!(
+                "a display watchdog on {name} would kill a kernel that never parks: keep it warm instead"
+            )));
         } else {
             return Ok(());
         };

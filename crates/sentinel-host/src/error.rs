@@ -4,8 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 pub use sentinel_kernel::wire::Cause;
+use sentinel_kernel::wire::MAX_QUEUES;
 
-use crate::{FENCES, MAX_QUEUES, MAX_REPLIES, Memory};
+use crate::limits::{FENCES, MAX_REPLIES};
+use crate::memory::Memory;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -84,6 +86,16 @@ pub enum Error {
         "the bus was closed before the command finished: shut down with a longer timeout, and check for a handler that never ends"
     )]
     Closed,
+    /// The device's context was destroyed under the bus, with its memory.
+    #[error(
+        "the device was reset while the bus was open: drop the bus and its buffers, and open another"
+    )]
+    Reset,
+    /// The call came from a forked child. The bus and CUDA serve only the process that started them.
+    #[error(
+        "this process is a fork of the one that started the bus or CUDA: use them only there, or start the child afresh, as Python's `spawn` does"
+    )]
+    Forked,
     /// The driver reported an error. After a GPU fault, every call on the device does.
     #[error(
         "{call} failed with {name}; after a GPU fault, restart the process and look for it with compute-sanitizer"

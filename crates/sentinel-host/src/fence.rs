@@ -3,19 +3,16 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::channel::Channel;
-use crate::shared::Shared;
-use crate::tally::Tally;
-use crate::{Error, Result};
-
-/// The number of fences on a bus.
-pub const FENCES: usize = 256;
+use crate::error::{Error, Result};
+use crate::limits::FENCES;
+use crate::residency::ResidentKernel;
+use crate::state::{FenceCounter, QueueState};
 
 /// Each fence's queue and signals, from its first use on.
 pub struct Fences(Box<[OnceLock<Signals>]>);
 
 /// A queue's index, and a fence's signals on it.
-type Signals = (usize, Arc<Tally>);
+type Signals = (usize, Arc<FenceCounter>);
 
 impl Default for Fences {
     fn default() -> Self {
@@ -29,41 +26,44 @@ impl Default for Fences {
 /// that they succeeded.
 #[derive(Clone)]
 pub struct Fence {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) kernel: Arc<ResidentKernel>,
     pub(crate) queue: usize,
-    pub(crate) signals: Arc<Tally>,
+    pub(crate) signals: Arc<FenceCounter>,
 }
 
-impl Fence {
+impl Fences {
     /// Fence `id`, which becomes `queue`'s if it is nobody's.
-    pub(crate) fn claim(shared: &Arc<Shared>, id: usize, queue: usize) -> Result<Self> {
-        let slot = shared.fences.0.get(id).ok_or(Error::NoSuchFence(id))?;
+    pub fn claim(&self, kernel: &Arc<ResidentKernel>, id: usize, queue: usize) -> Result<Fence> {
+        kernel.heap.process.check()?;
+        let slot = self.0.get(id).ok_or(Error::NoSuchFence(id))?;
         let (owner, signals) =
-            slot.get_or_init(|| (queue, Arc::new(Tally::new(shared.config.capacity))));
+            slot.get_or_init(|| (queue, Arc::new(FenceCounter::new(kernel.config.capacity))));
         if *owner != queue {
             return Err(Error::NotOurs("fence"));
         }
-        Ok(Self { shared: Arc::clone(shared), queue, signals: Arc::clone(signals) })
+        Ok(Fence { kernel: Arc::clone(kernel), queue, signals: Arc::clone(signals) })
     }
+}
 
+impl Fence {
     #[inline]
-    fn channel(&self) -> &Channel {
-        self.shared.channel(self.queue)
+    fn queue(&self) -> &QueueState {
+        self.kernel.queues.get(self.queue)
     }
 
     /// The signals that have been reached.
     #[inline]
     pub fn value(&self) -> u64 {
-        let channel = self.channel();
-        self.signals.reached(|| channel.completed()).1
+        let queue = self.queue();
+        self.signals.reached(|| queue.completed()).1
     }
 
     /// Waits until the value is at least `value`. The signal need not have been submitted yet.
     #[inline]
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
-        let channel = self.channel();
-        self.shared.wait_until(timeout, || {
-            value == 0 || self.signals.has_reached(value, || channel.completed())
+        let queue = self.queue();
+        self.kernel.wait_until(timeout, || {
+            value == 0 || self.signals.has_reached(value, || queue.completed())
         })
     }
 }

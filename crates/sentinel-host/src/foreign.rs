@@ -5,16 +5,18 @@
 //! which it may do with commands still in the ring.
 #![allow(unsafe_code)]
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use sentinel_kernel::internal::Extent;
-use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, MAX_LEN, Table};
 
-use crate::queue::WhenFull;
-use crate::shared::Shared;
-use crate::{Buffer, MAX_LEN, Queue, Result, Ticket};
+use crate::buffer::{Buffer, Origin};
+use crate::completion::Ticket;
+use crate::error::Result;
+use crate::queue::{Queue, WhenFull};
+use crate::residency::ResidentKernel;
 
 #[track_caller]
 #[inline(always)]
@@ -24,7 +26,7 @@ fn extent<T>(address: u64, len: usize) -> Extent {
         "the address is null or not aligned for its elements"
     );
     assert!(len <= MAX_LEN, "a handle has at most {MAX_LEN} elements");
-    Extent { address, len: len as u32, tracker: ptr::null() }
+    Extent { address, len: len as u32, tracker: Origin::FOREIGN }
 }
 
 /// A handle through which a command reads `len` elements at a device address.
@@ -96,7 +98,7 @@ pub unsafe fn atomics<'a, T: AtomicNumber>(address: u64, len: usize) -> Atomics<
 
 /// Host memory that the device can reach for as long as this lives.
 pub struct Registration {
-    shared: Arc<Shared>,
+    kernel: Arc<ResidentKernel>,
     start: usize,
     address: u64,
 }
@@ -111,9 +113,9 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         // If a handler never ends, the pages stay pinned.
-        let _ = self.shared.while_parked(self.shared.config.timeout, || {
+        let _ = self.kernel.while_parked(self.kernel.config.timeout, || {
             // SAFETY: `register` gave this start, and its caller keeps the memory until now.
-            unsafe { self.shared.device().unregister(self.start as *mut u8) }
+            unsafe { self.kernel.device().unregister(self.start as *mut u8) }
         });
     }
 }
@@ -126,10 +128,11 @@ impl<T: Table> Queue<T> {
     /// The memory must stay mapped until the registration is dropped, and every command that uses
     /// it must have finished by then.
     pub unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Registration> {
+        self.kernel().alive()?;
         let start = memory.cast::<u8>().as_ptr();
         // SAFETY: promised by the caller.
-        let address = unsafe { self.shared().device().register(start, memory.len()) }?;
-        Ok(Registration { shared: Arc::clone(self.shared()), start: start as usize, address })
+        let address = unsafe { self.kernel().device().register(start, memory.len()) }?;
+        Ok(Registration { kernel: Arc::clone(self.kernel()), start: start as usize, address })
     }
 
     /// Sends words to the handler with this opcode, as [`submit`](Self::submit) does a command.

@@ -24,42 +24,57 @@
 //! - The kernel parks within a time limit and is launched again while there is work, so other CUDA
 //!   code may free memory, synchronize and load modules. See [`Residency`].
 
-mod backend;
-mod buffer;
+// Each group uses only itself and those after it.
+
+// The public API.
 mod bus;
-mod channel;
-mod completion;
-mod config;
-mod error;
-mod fence;
 pub mod foreign;
 mod monitor;
 mod queue;
-mod reply;
-mod residency;
-mod scheduling;
-mod shared;
+mod session;
 #[cfg(feature = "cuda")]
 mod stream;
-mod sync;
-mod tally;
-mod trace;
-mod wait;
 
+// What commands use.
+mod buffer;
+mod completion;
+mod fence;
+mod reply;
+mod trace;
+
+// The kernel's launches, the queues' state, the memory under both, and the device.
+mod residency;
+
+mod state;
+
+mod heap;
+
+mod config;
+
+mod backend;
+
+// What every layer needs.
+mod error;
+mod limits;
+mod memory;
+mod os;
+
+#[cfg(feature = "cuda")]
+pub use backend::cuda::{CudaStream, cust};
 pub use backend::{Backend, DeviceInfo};
-pub use buffer::{Anywhere, Buffer, Memory, Pinned, Slice, SliceMut};
+pub use buffer::{Anywhere, Buffer, Pinned, Slice, SliceMut};
 pub use bus::Bus;
 pub use completion::{Completion, Ticket};
 pub use config::{Backoff, Config, Residency};
-#[cfg(feature = "cuda")]
-pub use cust;
 pub use error::{Cause, Error, Failure, Result};
-pub use fence::{FENCES, Fence};
+pub use fence::Fence;
+pub use limits::{FENCES, MAX_REPLIES};
+pub use memory::Memory;
 pub use monitor::{Monitor, Stats};
+pub use os::{Scheduling, pause};
 pub use queue::{Queue, Wave};
-pub use reply::{MAX_REPLIES, Reply};
-pub use scheduling::Scheduling;
+pub use reply::Reply;
 pub use sentinel_kernel::wire::{MAX_LANES, MAX_QUEUES};
 pub use sentinel_kernel::{MAX_LEN, Nop, Pod, Table};
 #[cfg(feature = "cuda")]
-pub use stream::{CudaStream, Loan};
+pub use stream::Loan;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::shared::Shared;
-use crate::{DeviceInfo, Result};
+use crate::backend::DeviceInfo;
+use crate::error::Result;
+use crate::residency::ResidentKernel;
 
 /// A snapshot of a bus's counters, over all its queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,24 +29,24 @@ pub struct Stats {
 
 /// Watches a bus from any thread.
 #[derive(Clone)]
-pub struct Monitor(pub(crate) Arc<Shared>);
+pub struct Monitor(pub(crate) Arc<ResidentKernel>);
 
 impl Monitor {
     /// The bus's counters.
     pub fn stats(&self) -> Stats {
-        let last_batch = self.0.channel(0).status.last_batch.load();
+        let last_batch = self.0.queues.get(0).status.last_batch.load();
         let mut stats = Stats {
             last_dispatch: Duration::from_nanos(last_batch >> 16),
             last_batch: last_batch as u32 & 0xffff,
-            launches: self.0.handshake.launched(),
+            launches: self.0.launches(),
             uptime: self.0.opened.elapsed(),
             ..Stats::default()
         };
-        for channel in self.0.channels() {
-            let (processed, pending) = channel.commands();
+        for queue in self.0.queues.iter() {
+            let (processed, pending) = queue.commands();
             stats.processed += processed;
             stats.pending += pending;
-            stats.errors += channel.status.progress.errors.acquire();
+            stats.errors += queue.status.progress.errors.acquire();
         }
         stats
     }
@@ -55,9 +56,10 @@ impl Monitor {
         !self.0.is_parked() && self.check().is_ok()
     }
 
-    /// Fails if the bus can run no more commands, after a GPU fault or once it is closed.
+    /// Fails if the bus can run no more commands, after a GPU fault or a device reset, in a forked
+    /// child, or once it is closed.
     pub fn check(&self) -> Result<()> {
-        self.0.alive()
+        self.0.check()
     }
 
     /// The device that the bus is on.

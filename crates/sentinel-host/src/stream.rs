@@ -5,40 +5,23 @@
 //! that is not yet enqueued, and the driver is told of each dependency through an event.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::any::Any;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
-use cust::sys::CUstream;
 use sentinel_kernel::Table;
 use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::GATE;
 
-use crate::backend::cuda::Gpu;
+use crate::backend::cuda::{CudaStream, Gpu};
+use crate::buffer::{Slice, SliceMut};
+use crate::completion::Ticket;
+use crate::error::{Error, Result};
+use crate::queue::Queue;
 use crate::residency::Goal;
-use crate::{Error, Queue, Result, Slice, SliceMut, Ticket};
-
-/// A borrowed CUDA stream of the device's primary context, that is not being captured.
-#[derive(Clone, Copy)]
-pub struct CudaStream<'a>(CUstream, PhantomData<&'a ()>);
-
-impl CudaStream<'_> {
-    /// # Safety
-    ///
-    /// `stream` must be a `CUstream` or `cudaStream_t` that outlives the result.
-    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
-        Self(stream.cast(), PhantomData)
-    }
-}
-
-impl<'a> From<&'a cust::stream::Stream> for CudaStream<'a> {
-    fn from(stream: &'a cust::stream::Stream) -> Self {
-        Self(stream.as_inner(), PhantomData)
-    }
-}
 
 /// A slice that is lent to a stream: for reading if it came from a [`Slice`], and for writing too
 /// if from a [`SliceMut`].
@@ -62,7 +45,8 @@ impl<'a, T: Pod, M> From<SliceMut<'a, T, M>> for Loan<'a> {
 
 impl<T: Table> Queue<T> {
     fn gpu(&self) -> Result<&Gpu> {
-        self.shared().device().as_gpu().ok_or_else(|| {
+        self.kernel().heap.process.check()?;
+        (self.kernel().device() as &dyn Any).downcast_ref().ok_or_else(|| {
             Error::Unsupported(
                 "the CPU backend has no CUDA streams: wait on the host instead".into(),
             )
@@ -73,17 +57,18 @@ impl<T: Table> Queue<T> {
     ///
     /// This ends the current launch at that command, which takes tens of microseconds.
     pub fn hold_stream<'s>(&self, stream: impl Into<CudaStream<'s>>, ticket: Ticket) -> Result<()> {
-        let (gpu, channel, stream) = (self.gpu()?, self.channel_of(ticket)?, stream.into().0);
-        if channel.completed() >= ticket.end {
+        let (gpu, queue, stream) = (self.gpu()?, self.queue_of(ticket)?, stream.into());
+        gpu.check_stream(stream)?;
+        if queue.completed() >= ticket.end {
             return Ok(());
         }
-        let completed = ptr::from_ref(&channel.status.progress.completed) as u64;
-        // SAFETY: the stream is borrowed. The word is freed only when no launch is running and all
+        let completed = ptr::from_ref(&queue.status.progress.completed) as u64;
+        // SAFETY: the word is freed only when no launch is running and all
         // commands have finished, by a call that waits for the device.
         let hold = || unsafe { gpu.hold_stream(stream, completed, ticket.end) };
-        self.shared().launch_to(
-            Goal { queue: channel.index, position: ticket.end },
-            || gpu.prepare_for_goal(self.shared().context),
+        self.kernel().launch_to(
+            Goal { queue: queue.index, position: ticket.end },
+            || gpu.prepare_for_goal(self.kernel().context.address),
             hold,
         )
     }
@@ -92,7 +77,8 @@ impl<T: Table> Queue<T> {
     /// for that work. The kernel still parks, and other queues go on meanwhile until a stream is held.
     pub fn after_stream<'s>(&mut self, stream: impl Into<CudaStream<'s>>) -> Result<Ticket> {
         self.producer.reserve_wait()?;
-        self.wait_for_reserved(stream.into(), &[])
+        let gate = self.open_gate_after(stream.into())?;
+        self.wait_for_gate(gate, &[])
     }
 
     /// Lends slices to ordinary kernels or copies, which `enqueue` puts on `stream`. It is given
@@ -100,6 +86,9 @@ impl<T: Table> Queue<T> {
     ///
     /// The stream first waits for this queue and for the slices' other uses. Later commands on this
     /// queue, later uses of the buffers and reuse of their memory all wait for the stream.
+    ///
+    /// If the bus cannot be made to wait for the stream, this waits for it and then fails. If even
+    /// that is impossible, as when `enqueue` has begun a capture, the bus runs no more commands.
     pub fn lend<'s, R, const N: usize>(
         &mut self,
         stream: impl Into<CudaStream<'s>>,
@@ -113,20 +102,39 @@ impl<T: Table> Queue<T> {
         let addresses = loans.each_ref().map(|loan| loan.extent.address);
         // Whatever it enqueued before a panic still has the buffers.
         let result = catch_unwind(AssertUnwindSafe(|| enqueue(addresses)));
-        let recorded = self.wait_for_reserved(stream, &loans);
+        let recorded = self.end_loans(stream, &loans);
         let result = result.unwrap_or_else(|panic| resume_unwind(panic));
-        recorded.map(|_| result)
+        recorded.map(|()| result)
     }
 
-    fn wait_for_reserved(&mut self, stream: CudaStream<'_>, loans: &[Loan<'_>]) -> Result<Ticket> {
-        let channel = self.producer.channel();
+    /// Has whatever next uses the buffers come after the stream's work. A packet must be reserved.
+    fn end_loans(&mut self, stream: CudaStream<'_>, loans: &[Loan<'_>]) -> Result<()> {
+        let error = match self.open_gate_after(stream) {
+            Ok(gate) => return self.wait_for_gate(gate, loans).map(drop),
+            Err(error) => error,
+        };
+        if self.gpu()?.synchronize(stream).is_err() {
+            // Nothing will say when the work is over, so the buffers stay busy for good.
+            self.kernel().die(error.clone());
+            self.wait_for_gate(u64::MAX, loans)?;
+        }
+        Err(error)
+    }
+
+    /// Gives the value that the queue's gate reaches once `stream` has done its present work.
+    fn open_gate_after(&mut self, stream: CudaStream<'_>) -> Result<u64> {
+        let queue = self.producer.queue();
         let (gate, value) =
-            (ptr::from_ref(&channel.status.gate) as u64, channel.gates.load(Relaxed) + 1);
-        // SAFETY: the stream is borrowed, and the word outlives the wait that is written below.
-        unsafe { self.gpu()?.open_gate_after(stream.0, channel.index, gate, value) }?;
-        channel.gates.store(value, Relaxed);
+            (ptr::from_ref(&queue.status.gate) as u64, queue.gates.load(Relaxed) + 1);
+        // SAFETY: the caller writes a wait for the value, which the word outlives.
+        unsafe { self.gpu()?.open_gate_after(stream, queue.index, gate, value) }?;
+        queue.gates.store(value, Relaxed);
+        Ok(value)
+    }
+
+    /// Writes the reserved packet as a wait for the gate, and the last use of the loans.
+    fn wait_for_gate(&mut self, value: u64, loans: &[Loan<'_>]) -> Result<Ticket> {
         loans.iter().for_each(|loan| self.producer.stamp(loan.extent, loan.writes, 1));
-        self.producer.write_wait(GATE, value);
-        Ok(self.last())
+        self.producer.write_wait(GATE, value).map(|()| self.last())
     }
 }

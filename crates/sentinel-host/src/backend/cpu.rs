@@ -1,4 +1,5 @@
 //! The CPU backend: a thread for each block, and ordinary memory.
+#![allow(unsafe_code)]
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Barrier};
@@ -9,8 +10,9 @@ use sentinel_kernel::Table;
 use sentinel_kernel::internal::CpuBlock;
 use sentinel_kernel::wire::Launch;
 
-use super::Device;
-use crate::{Backend, Config, DeviceInfo, Error, Memory, Result};
+use super::device::{Backend, Device, DeviceInfo, Shape};
+use crate::error::{Error, Result};
+use crate::memory::Memory;
 
 /// Each lane's stack takes two mappings, of the 65,530 that Linux allows a process by default.
 const MAX_BLOCKS: u32 = 8;
@@ -38,10 +40,10 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn open<T: Table>(config: &Config) -> Result<Self> {
-        let between_launches = Arc::new(Barrier::new(config.blocks as usize));
+    pub fn open<T: Table>(shape: Shape) -> Result<Self> {
+        let between_launches = Arc::new(Barrier::new(shape.blocks as usize));
         let start = |_| {
-            let mut block = CpuBlock::new(config.lanes, config.scratch_bytes)?;
+            let mut block = CpuBlock::new(shape.lanes, shape.scratch_bytes)?;
             let ((sender, launches), between_launches) =
                 (mpsc::channel(), Arc::clone(&between_launches));
             let thread = thread::Builder::new().name("sentinel-block".into()).spawn(move || {
@@ -53,7 +55,7 @@ impl Cpu {
             })?;
             Ok((sender, thread))
         };
-        match (0..config.blocks).map(start).collect::<std::io::Result<_>>() {
+        match (0..shape.blocks).map(start).collect::<std::io::Result<_>>() {
             Ok(blocks) => Ok(Self { blocks }),
             Err(error) => Err(Error::System(format!(
                 "cannot start the CPU backend ({error}): use fewer blocks or lanes"

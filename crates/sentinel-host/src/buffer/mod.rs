@@ -1,6 +1,7 @@
 //! Typed memory that commands and the host take turns with.
 
-mod heap;
+mod allocation;
+mod pool;
 mod slice;
 mod tracker;
 mod transfer;
@@ -11,82 +12,17 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, Table};
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, MAX_LEN};
 
-pub(crate) use heap::Heap;
-use heap::{ALIGNMENT, Block};
-pub use slice::{Slice, SliceMut};
-pub(crate) use tracker::Tracker;
+use allocation::Allocation;
+pub(crate) use pool::Pool;
+pub use slice::{Anywhere, Pinned, Slice, SliceMut};
+pub(crate) use tracker::Origin;
 
-use crate::shared::Shared;
-use crate::{DeviceInfo, Error, MAX_LEN, Queue, Result};
-
-/// Where a buffer lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Memory {
-    /// In the host's memory, which handlers reach over PCIe and the host in place.
-    Pinned,
-    /// In the GPU's memory, which the host reaches by copying.
-    Device,
-}
-
-impl fmt::Display for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Pinned => "pinned",
-            Self::Device => "device",
-        })
-    }
-}
-
-/// Marks a buffer that is known to be pinned, so that the host can borrow its elements.
-pub enum Pinned {}
-
-/// Marks a buffer that may be in either memory.
-pub enum Anywhere {}
-
-/// A buffer's claim on memory, whatever its type.
-struct Allocation {
-    address: u64,
-    bytes: usize,
-    /// The block that it is part of, and its own uses. Taken only when it is dropped.
-    parts: Option<(Arc<Block>, Box<Tracker>)>,
-    shared: Arc<Shared>,
-}
-
-impl Allocation {
-    #[inline(always)]
-    fn parts(&self) -> &(Arc<Block>, Box<Tracker>) {
-        self.parts.as_ref().expect("only taken on drop")
-    }
-
-    #[inline(always)]
-    fn tracker(&self) -> &Tracker {
-        &self.parts().1
-    }
-
-    fn memory(&self) -> Memory {
-        self.parts().0.memory
-    }
-
-    #[inline]
-    fn wait(&self, writes: bool) -> Result<()> {
-        self.tracker().wait(&self.shared, writes)
-    }
-
-    #[inline]
-    fn wait_to_write(&self) -> Result<()> {
-        self.wait(true).map(|()| self.tracker().supersede(&self.shared))
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        if let Some((share, tracker)) = self.parts.take() {
-            self.shared.heap.retire(&self.shared, share, tracker, self.bytes);
-        }
-    }
-}
+use crate::backend::DeviceInfo;
+use crate::error::{Error, Result};
+use crate::heap::ALIGNMENT;
+use crate::memory::Memory;
 
 /// Up to [`MAX_LEN`] elements, aligned to 256 bytes, that belong to one bus.
 ///
@@ -101,7 +37,7 @@ pub struct Buffer<T, M = Anywhere> {
 
 impl<T: Pod, M> Buffer<T, M> {
     /// A buffer that holds whatever its memory held, which the caller overwrites.
-    fn unfilled(shared: &Arc<Shared>, memory: Memory, len: usize) -> Result<Self> {
+    pub(crate) fn unfilled(pool: &Arc<Pool>, memory: Memory, len: usize) -> Result<Self> {
         const {
             assert!(
                 align_of::<T>() <= ALIGNMENT,
@@ -115,14 +51,10 @@ impl<T: Pod, M> Buffer<T, M> {
                 "a buffer of {len} elements is too long: use wider elements, or several buffers"
             ))
         })?;
-        let block = shared.heap.allocate(shared, memory, bytes)?;
-        Ok(Self::within(shared, Arc::new(block), block.address, len))
+        Ok(Self::of(Allocation::new(pool, memory, bytes)?, len))
     }
 
-    fn within(shared: &Arc<Shared>, block: Arc<Block>, address: u64, len: usize) -> Self {
-        let parts = Some((block, Tracker::new(shared)));
-        let allocation =
-            Allocation { address, bytes: len * size_of::<T>(), parts, shared: Arc::clone(shared) };
+    fn of(allocation: Allocation, len: usize) -> Self {
         Self { allocation, len, elements: PhantomData }
     }
 
@@ -216,26 +148,29 @@ impl<T: Pod, M> Buffer<T, M> {
     /// Whether every command that uses the buffer has finished, well or badly.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.allocation.tracker().is_idle(&self.allocation.shared)
+        self.allocation.tracker().is_idle(&self.allocation.kernel().queues)
     }
 
     /// Without waiting: nothing while a command uses the buffer, and then whether its contents are
     /// good. They are not if its last write came at or after a failure, even an acknowledged one.
     pub fn outcome(&self) -> Option<Result<()>> {
-        let (tracker, shared) = (self.allocation.tracker(), &self.allocation.shared);
-        if !tracker.is_idle(shared) {
-            return shared.alive().err().map(Err);
+        let (tracker, kernel) = (self.allocation.tracker(), self.allocation.kernel());
+        if !tracker.is_idle(&kernel.queues) {
+            return kernel.alive().err().map(Err);
+        }
+        if let Err(error) = kernel.heap.process.check() {
+            return Some(Err(error));
         }
         Some(tracker.conflicts(false).try_for_each(|(queue, end)| {
-            let channel = shared.channel(queue);
-            shared.outcome(channel, end)?;
-            if channel.was_forgiven(end) { Err(Error::Spoiled) } else { Ok(()) }
+            let queue = kernel.queues.get(queue);
+            queue.outcome(end)?;
+            if queue.is_spoiled(end) { Err(Error::Spoiled) } else { Ok(()) }
         }))
     }
 
     /// The device of the bus that it belongs to.
     pub fn device(&self) -> &DeviceInfo {
-        &self.allocation.shared.info
+        &self.allocation.kernel().info
     }
 
     /// Waits for every command that uses the buffer. Fails if one up to there has failed.
@@ -254,16 +189,17 @@ impl<T: Pod, M> Buffer<T, M> {
         }
         self.wait()?;
         self.outcome().transpose()?;
-        let (shared, block) = (&self.allocation.shared, &self.allocation.parts().0);
-        Ok(self
-            .slice(..)
-            .chunks(size)
-            .map(|chunk| Self::within(shared, Arc::clone(block), chunk.address(), chunk.len()))
-            .collect())
+        let piece = |chunk: Slice<'_, T, M>| {
+            Self::of(
+                self.allocation.part(chunk.address(), chunk.len() * size_of::<T>()),
+                chunk.len(),
+            )
+        };
+        Ok(self.slice(..).chunks(size).map(piece).collect())
     }
 
     fn marked<N>(self) -> Buffer<T, N> {
-        Buffer { allocation: self.allocation, len: self.len, elements: PhantomData }
+        Buffer::of(self.allocation, self.len)
     }
 }
 
@@ -297,36 +233,5 @@ impl<T: Pod> From<Buffer<T, Pinned>> for Buffer<T> {
 impl<T: Pod, M> fmt::Debug for Buffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} elements in {} memory)", self.len, self.memory())
-    }
-}
-
-/// Buffers belong to the bus, not to the queue that made them.
-impl<Ops: Table> Queue<Ops> {
-    /// A buffer of `len` zeros.
-    pub fn zeroed<T: Pod>(&self, memory: Memory, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = Buffer::unfilled(self.shared(), memory, len)?;
-        buffer.slice_mut(..).zero()?;
-        Ok(buffer)
-    }
-
-    /// A pinned buffer of `len` zeros.
-    pub fn pinned_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T, Pinned>> {
-        self.zeroed(Memory::Pinned, len).map(Buffer::marked)
-    }
-
-    /// A copy of `data` in device memory.
-    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        self.copy_of(Memory::Device, data)
-    }
-
-    /// A copy of `data` in pinned memory.
-    pub fn pinned<T: Pod>(&self, data: &[T]) -> Result<Buffer<T, Pinned>> {
-        self.copy_of(Memory::Pinned, data)
-    }
-
-    fn copy_of<T: Pod, M>(&self, memory: Memory, data: &[T]) -> Result<Buffer<T, M>> {
-        let mut buffer = Buffer::unfilled(self.shared(), memory, data.len())?;
-        buffer.copy_from(data)?;
-        Ok(buffer)
     }
 }

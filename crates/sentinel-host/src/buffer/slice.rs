@@ -7,11 +7,18 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 use sentinel_kernel::internal::Extent;
-use sentinel_kernel::{AtomicNumber, Atomics, In, InOut};
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, MAX_LEN};
 
+use super::allocation::Allocation;
 use super::transfer::{Direction, Transfer};
-use super::{Allocation, Anywhere, Memory, Pinned};
-use crate::{Error, MAX_LEN, Result};
+use crate::error::{Error, Result};
+use crate::memory::Memory;
+
+/// Marks a buffer that is known to be pinned, so that the host can borrow its elements.
+pub enum Pinned {}
+
+/// Marks a buffer that may be in either memory.
+pub enum Anywhere {}
 
 /// A shared borrow of part of a [`Buffer`](super::Buffer).
 ///
@@ -181,7 +188,7 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
                     ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
                 }
                 (bytes, Memory::Device) => {
-                    Transfer { direction, to, from, bytes }.run(&self.allocation.shared)?
+                    Transfer { direction, to, from, bytes }.run(&self.allocation.pool)?
                 }
             }
         }
@@ -294,8 +301,8 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
             match allocation.memory() {
                 Memory::Pinned => (address as *mut u8).write_bytes(0, bytes),
                 Memory::Device => allocation
-                    .shared
-                    .with_an_sm_free(|| allocation.shared.device().zero(address, bytes))?,
+                    .kernel()
+                    .with_an_sm_free(|| allocation.kernel().device().zero(address, bytes))?,
             }
         }
         Ok(())

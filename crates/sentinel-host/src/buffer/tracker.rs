@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
+use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::MAX_QUEUES;
 
-use crate::channel::Channel;
-use crate::shared::Shared;
-use crate::{Error, Result};
+use crate::state::{QueueState, Queues};
 
 /// In [`Tracker::home`]: another queue has used the buffer too.
 const SHARED: usize = 1;
@@ -36,14 +35,14 @@ impl Use {
 /// Uses that race are reads, or are of disjoint slices, and at worst cause a needless wait.
 #[repr(align(64))]
 pub struct Tracker {
-    /// The address of the first channel that used the buffer, or 0.
+    /// The address of the first queue that used the buffer, or 0.
     home: AtomicUsize,
     at_home: Use,
     /// The queues that have used it, a bit for each, set once there is a place for their use.
     users: AtomicU32,
     /// The bit of the home queue.
     home_user: AtomicU32,
-    /// The address of its bus's `Shared`, which the buffer keeps alive.
+    /// The address of its bus's `Queues`, which the buffer keeps alive.
     bus: usize,
     elsewhere: OnceLock<Box<[CachePadded<Use>; MAX_QUEUES]>>,
 }
@@ -54,33 +53,33 @@ fn address<T>(value: &T) -> usize {
 }
 
 impl Tracker {
-    pub fn new(shared: &Shared) -> Box<Self> {
+    pub fn new(queues: &Queues) -> Box<Self> {
         Box::new(Self {
             home: 0.into(),
             at_home: Use::default(),
             users: 0.into(),
             home_user: 0.into(),
-            bus: address(shared),
+            bus: address(queues),
             elsewhere: OnceLock::new(),
         })
     }
 
-    pub fn belongs_to(&self, shared: &Shared) -> bool {
-        self.bus == address(shared)
+    pub fn belongs_to(&self, queues: &Queues) -> bool {
+        self.bus == address(queues)
     }
 
     #[inline(always)]
-    pub fn is_only_used_by(&self, channel: &Channel) -> bool {
-        self.home.load(Relaxed) == address(channel)
+    pub fn is_only_used_by(&self, queue: &QueueState) -> bool {
+        self.home.load(Relaxed) == address(queue)
     }
 
     /// Makes a place for a queue's use.
-    pub fn admit(&self, channel: &Channel) {
-        let bit = 1 << channel.index;
+    pub fn admit(&self, queue: &QueueState) {
+        let bit = 1 << queue.index;
         if self.users.load(Relaxed) & bit != 0 {
             return;
         }
-        if self.home.compare_exchange(0, address(channel), Relaxed, Relaxed).is_ok() {
+        if self.home.compare_exchange(0, address(queue), Relaxed, Relaxed).is_ok() {
             self.home_user.store(bit, Relaxed);
         } else {
             self.elsewhere.get_or_init(Box::default);
@@ -91,11 +90,11 @@ impl Tracker {
 
     /// Records a use by a queue that has been admitted.
     #[inline(always)]
-    pub fn stamp(&self, channel: &Channel, end: u64, writes: bool) {
-        if self.home.load(Relaxed) & !SHARED == address(channel) {
+    pub fn stamp(&self, queue: &QueueState, end: u64, writes: bool) {
+        if self.home.load(Relaxed) & !SHARED == address(queue) {
             self.at_home.stamp(end, writes);
         } else {
-            self.away(channel.index).stamp(end, writes);
+            self.away(queue.index).stamp(end, writes);
         }
     }
 
@@ -124,9 +123,9 @@ impl Tracker {
 
     /// For a new write: forgets earlier ones that an acknowledged failure has spoiled, which would
     /// otherwise count against the buffer for as long as their queue does not write it again.
-    pub fn supersede(&self, shared: &Shared) {
+    pub fn supersede(&self, queues: &Queues) {
         for (queue, end) in self.conflicts(false) {
-            if shared.channel(queue).was_forgiven(end) {
+            if queues.get(queue).is_spoiled(end) {
                 // Another slice may have been sent to that queue meanwhile.
                 let _ = self.place(queue).write.compare_exchange(end, 0, Relaxed, Relaxed);
             }
@@ -139,15 +138,32 @@ impl Tracker {
     }
 
     /// Whether every command that uses the buffer has finished.
-    pub fn is_idle(&self, shared: &Shared) -> bool {
-        self.conflicts(true).all(|(queue, position)| shared.channel(queue).completed() >= position)
+    pub fn is_idle(&self, queues: &Queues) -> bool {
+        self.conflicts(true).all(|(queue, position)| queues.get(queue).completed() >= position)
     }
+}
 
-    /// Waits until the host may read or write the buffer. Fails if what it holds follows a failure.
-    #[inline]
-    pub fn wait(&self, shared: &Shared, writes: bool) -> Result<(), Error> {
-        self.conflicts(writes).try_for_each(|(queue, position)| {
-            shared.wait_for(shared.channel(queue), position, shared.config.timeout)
-        })
+/// Where a handle comes from, which its extent's `tracker` tells.
+pub enum Origin<'a> {
+    Buffer(&'a Tracker),
+    /// Memory that the bus does not track.
+    Foreign,
+    /// A handler on the CPU backend. Nothing keeps its memory for another command.
+    Handler,
+}
+
+impl<'a> Origin<'a> {
+    /// The `tracker` of foreign memory, which no real one is aligned like.
+    pub const FOREIGN: *const () = ptr::without_provenance(1);
+
+    /// `extent` must be that of a live handle or loan.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    pub fn of(extent: &'a Extent) -> Self {
+        if extent.tracker == Self::FOREIGN {
+            return Self::Foreign;
+        }
+        // SAFETY: any other pointer comes from a `Slice`, whose borrow of the buffer lasts as long as the handle.
+        unsafe { extent.tracker.cast::<Tracker>().as_ref() }.map_or(Self::Handler, Self::Buffer)
     }
 }

@@ -9,9 +9,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, thread};
 
-use super::{Buffer, Memory};
-use crate::shared::Shared;
-use crate::{Backend, Result};
+use super::allocation::Allocation;
+use super::pool::Pool;
+use crate::backend::{Backend, Device};
+use crate::error::Result;
+use crate::memory::Memory;
 
 /// What a thread moves at once.
 const PIECE: usize = 512 << 10;
@@ -41,21 +43,21 @@ impl Transfer {
     /// # Safety
     ///
     /// Both ends must be valid for the copy, with no conflicting use.
-    pub unsafe fn run(self, shared: &Arc<Shared>) -> Result<()> {
+    pub unsafe fn run(self, pool: &Arc<Pool>) -> Result<()> {
         let threads = match self.bytes / BYTES_PER_THREAD {
-            wanted @ MIN_THREADS.. if shared.info.backend == Backend::Cuda => {
+            wanted @ MIN_THREADS.. if pool.kernel.info.backend == Backend::Cuda => {
                 let cores = thread::available_parallelism().map_or(1, usize::from);
                 wanted.min(cores).min(MAX_THREADS)
             }
             _ => 1,
         };
         let staging = (threads >= MIN_THREADS)
-            .then(|| Buffer::unfilled(shared, Memory::Pinned, MAX_THREADS * PIECE));
+            .then(|| Allocation::new(pool, Memory::Pinned, MAX_THREADS * PIECE));
         // SAFETY: promised by the caller.
         unsafe {
             match staging {
-                Some(Ok(staging)) => self.share_out(shared, &staging, threads),
-                _ => shared.device().copy(self.to, self.from, self.bytes),
+                Some(Ok(staging)) => self.share_out(pool.kernel.device(), staging.address, threads),
+                _ => pool.kernel.device().copy(self.to, self.from, self.bytes),
             }
         }
     }
@@ -63,7 +65,7 @@ impl Transfer {
     /// # Safety
     ///
     /// As for [`run`](Self::run), and `staging` must be pinned, unused, and hold a piece for each thread.
-    unsafe fn share_out(self, shared: &Shared, staging: &Buffer<u8>, threads: usize) -> Result<()> {
+    unsafe fn share_out(self, device: &dyn Device, staging: u64, threads: usize) -> Result<()> {
         let next = AtomicUsize::new(0);
         let work = |thread: usize| loop {
             let start = next.fetch_add(PIECE, Relaxed);
@@ -71,7 +73,7 @@ impl Transfer {
                 return Ok(());
             }
             // SAFETY: promised by the caller. Each piece, and each part of `staging`, has one thread.
-            unsafe { self.move_piece(shared, start, staging.slice(thread * PIECE..).address()) }?;
+            unsafe { self.move_piece(device, start, staging + (thread * PIECE) as u64) }?;
         };
         thread::scope(|scope| {
             // The pieces of a thread that cannot start go to the others.
@@ -88,7 +90,7 @@ impl Transfer {
     /// # Safety
     ///
     /// As for [`run`](Self::run), and `staged` must be a piece of pinned memory that is the caller's alone.
-    unsafe fn move_piece(self, shared: &Shared, start: usize, staged: u64) -> Result<()> {
+    unsafe fn move_piece(self, device: &dyn Device, start: usize, staged: u64) -> Result<()> {
         let (to, from) = (self.to + start as u64, self.from + start as u64);
         let bytes = PIECE.min(self.bytes - start);
         // SAFETY: promised by the caller.
@@ -96,10 +98,10 @@ impl Transfer {
             match self.direction {
                 Direction::ToDevice => {
                     ptr::copy_nonoverlapping(from as *const u8, staged as *mut u8, bytes);
-                    shared.device().copy(to, staged, bytes)?;
+                    device.copy(to, staged, bytes)?;
                 }
                 Direction::ToHost => {
-                    shared.device().copy(staged, from, bytes)?;
+                    device.copy(staged, from, bytes)?;
                     ptr::copy_nonoverlapping(staged as *const u8, to as *mut u8, bytes);
                 }
             }
@@ -122,14 +124,18 @@ mod tests {
         let sent: Vec<_> = (0..=bytes).map(|i| (i % 251 + 1) as u8).collect();
         let (on_device, mut back) =
             (bus.zeroed::<u8>(Memory::Device, bytes + 1)?, vec![0xff; bytes + 1]);
-        let staging = bus.zeroed(Memory::Pinned, 3 * PIECE)?;
+        let staging = bus.zeroed::<u8>(Memory::Pinned, 3 * PIECE)?;
         for (direction, to, from) in [
             (Direction::ToDevice, on_device.address(), sent.as_ptr() as u64),
             (Direction::ToHost, back.as_mut_ptr() as u64, on_device.address()),
         ] {
             // SAFETY: each end has room, and nothing else uses it.
             unsafe {
-                Transfer { direction, to, from, bytes }.share_out(bus.shared(), &staging, 3)
+                Transfer { direction, to, from, bytes }.share_out(
+                    bus.kernel().device(),
+                    staging.address(),
+                    3,
+                )
             }?;
         }
         assert!(back[..bytes] == sent[..bytes]);

@@ -1,6 +1,5 @@
 //! Submitting commands and waiting for them.
 
-mod cache;
 mod producer;
 mod send;
 mod wave;
@@ -17,10 +16,17 @@ use sentinel_kernel::{Command, Handler, Serves, Table};
 pub(crate) use producer::{Producer, WhenFull};
 pub use wave::Wave;
 
-use crate::channel::Channel;
-use crate::residency::Session;
-use crate::shared::Shared;
-use crate::{Completion, DeviceInfo, Error, Failure, Fence, Reply, Result, Ticket};
+use crate::backend::DeviceInfo;
+use crate::buffer::{Buffer, Pinned};
+use crate::completion::{Completion, Ticket};
+use crate::config::Config;
+use crate::error::{Error, Failure, Result};
+use crate::fence::Fence;
+use crate::memory::Memory;
+use crate::reply::Reply;
+use crate::residency::ResidentKernel;
+use crate::session::Session;
+use crate::state::QueueState;
 
 /// A ring of commands with one producer. Its commands take effect in order, and each sees the
 /// writes of those before it.
@@ -30,40 +36,41 @@ use crate::{Completion, DeviceInfo, Error, Failure, Fence, Reply, Result, Ticket
 #[repr(align(128))]
 pub struct Queue<T: Table> {
     pub(crate) producer: Producer,
-    next_reply: usize,
+    session: Arc<Session>,
     table: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Table> Queue<T> {
     pub(crate) fn new(session: Arc<Session>) -> Result<Self> {
-        Ok(Self { producer: Producer::new(session)?, next_reply: 0, table: PhantomData })
+        let producer = Producer::new(Arc::clone(&session.pool.kernel), session.take_queue()?);
+        Ok(Self { producer, session, table: PhantomData })
     }
 
     #[inline(always)]
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.producer.shared
+    pub(crate) fn kernel(&self) -> &Arc<ResidentKernel> {
+        &self.producer.kernel
     }
 
     pub(crate) fn session(&self) -> &Arc<Session> {
-        &self.producer.session
+        &self.session
     }
 
-    /// The channel of a ticket that this bus gave.
+    /// The queue of a ticket that this bus gave.
     #[inline(always)]
-    pub(crate) fn channel_of(&self, ticket: Ticket) -> Result<&Channel> {
-        let own = self.producer.channel();
-        let channel = if ticket.queue as usize == own.index {
+    pub(crate) fn queue_of(&self, ticket: Ticket) -> Result<&QueueState> {
+        let own = self.producer.queue();
+        let queue = if ticket.queue as usize == own.index {
             Some(own)
         } else {
-            self.shared().channels().nth(ticket.queue as usize)
+            self.kernel().queues.iter().nth(ticket.queue as usize).map(Arc::as_ref)
         };
         // A bus that has gone may have had the same address.
-        match channel {
-            Some(channel)
-                if ticket.bus == Arc::as_ptr(self.shared()) as usize
-                    && ticket.end <= channel.head() =>
+        match queue {
+            Some(queue)
+                if ticket.bus == Arc::as_ptr(self.kernel()) as usize
+                    && ticket.end <= queue.head() =>
             {
-                Ok(channel)
+                Ok(queue)
             }
             _ => Err(Error::NotOurs("ticket")),
         }
@@ -71,20 +78,20 @@ impl<T: Table> Queue<T> {
 
     /// This queue's index on its bus, as a [`Failure`] gives it.
     pub fn index(&self) -> usize {
-        self.producer.channel().index
+        self.producer.queue().index
     }
 
     /// The device that the bus is on.
     pub fn device(&self) -> &DeviceInfo {
-        &self.shared().info
+        &self.kernel().info
     }
 
     /// The settings that the bus was opened with.
-    pub fn config(&self) -> &crate::Config {
-        &self.shared().config
+    pub fn config(&self) -> &Config {
+        &self.kernel().config
     }
 
-    /// Sends a command, waiting up to [`Config::timeout`](crate::Config::timeout) for room in the
+    /// Sends a command, waiting up to [`Config::timeout`] for room in the
     /// ring. Any reply is discarded.
     #[inline(always)]
     pub fn submit<'a, C, R>(&mut self, command: C) -> Result<Ticket>
@@ -115,43 +122,28 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        let reply = self.call_with(command, 0)?;
-        self.producer.hand_over();
+        let reply = self.producer.call::<T, C, R>(command, 0)?;
+        self.producer.expedite();
         Ok(reply)
-    }
-
-    #[inline(always)]
-    fn call_with<'a, C, R>(&mut self, command: C, flags: u32) -> Result<Reply<R>>
-    where
-        T: Serves<C::Key>,
-        C: Command<'a> + Handler<R>,
-        R: Pod,
-    {
-        let (shared, channel) = (Arc::clone(self.shared()), self.producer.channel());
-        let (cell, reply_to, in_use_until) = channel.replies.find(self.next_reply)?;
-        shared.wait_until(shared.config.timeout, || channel.completed() >= in_use_until)?;
-        let ticket = self.producer.send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
-        self.next_reply = cell + 1;
-        Ok(Reply::new(Completion::new(shared, ticket), cell, reply_to.tag))
     }
 
     /// Starts a wave of commands that run side by side.
     #[inline]
     pub fn wave(&mut self) -> Wave<'_, T> {
-        Wave::new(self)
+        Wave::new(&mut self.producer)
     }
 
     /// A ticket for everything that this queue has been sent so far.
     #[inline]
     pub fn last(&self) -> Ticket {
-        self.producer.ticket(self.producer.head().min(1) as u32)
+        self.producer.last()
     }
 
     /// Waits for a command of any queue of the bus. Fails if it, or one before it, has failed.
     #[inline(always)]
     pub fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<()> {
-        self.producer.hand_over();
-        self.shared().wait_for(self.channel_of(ticket)?, ticket.end, timeout)
+        self.producer.expedite();
+        self.kernel().wait_for(self.queue_of(ticket)?, ticket.end, timeout)
     }
 
     /// Waits for everything that this queue has been sent.
@@ -163,44 +155,46 @@ impl<T: Table> Queue<T> {
     /// Whether a command has finished. Fails if it, or one before it, has failed, or if it never will.
     #[inline]
     pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
-        let (shared, channel) = (self.shared(), self.channel_of(ticket)?);
-        if channel.completed() >= ticket.end {
-            shared.outcome(channel, ticket.end).map(|()| true)
+        let (kernel, queue) = (self.kernel(), self.queue_of(ticket)?);
+        kernel.heap.process.check()?;
+        if queue.completed() >= ticket.end {
+            queue.outcome(ticket.end).map(|()| true)
         } else {
-            shared.alive().map(|()| false)
+            kernel.alive().map(|()| false)
         }
     }
 
     /// A handle on a command that another thread can wait for, or a task can `await`.
     #[inline]
     pub fn completion(&self, ticket: Ticket) -> Result<Completion> {
-        self.channel_of(ticket).map(|_| Completion::new(Arc::clone(self.shared()), ticket))
+        self.queue_of(ticket).map(|_| Completion::new(Arc::clone(self.kernel()), ticket))
     }
 
     /// Has this queue's later commands wait, on the GPU, for a command of another queue. If that
     /// queue has failed by then, so does this one.
     pub fn after(&mut self, ticket: Ticket) -> Result<()> {
-        let queue = self.channel_of(ticket)?.index;
+        let queue = self.queue_of(ticket)?.index;
         self.producer.will_follow(queue, ticket.end);
         self.producer.reserve_wait()
     }
 
     /// This queue's commands that have not finished.
     pub fn pending(&self) -> u64 {
-        self.producer.channel().commands().1
+        self.producer.queue().commands().1
     }
 
     /// The fence with this number, below [`FENCES`](crate::FENCES). It belongs to the first queue
     /// that asks for it.
     pub fn fence(&self, id: usize) -> Result<Fence> {
-        Fence::claim(self.shared(), id, self.index())
+        self.session.fences.claim(self.kernel(), id, self.index())
     }
 
     /// Has `fence` rise by one when everything sent so far has finished, and gives the value that
     /// it will then have. After a command, this sends nothing and never waits.
     #[inline]
     pub fn signal(&mut self, fence: &Fence) -> Result<u64> {
-        if !Arc::ptr_eq(&fence.shared, self.shared()) || fence.queue != self.index() {
+        self.kernel().heap.process.check()?;
+        if !Arc::ptr_eq(&fence.kernel, self.kernel()) || fence.queue != self.index() {
             return Err(Error::NotOurs("fence"));
         }
         if fence.signals.latest() == self.producer.head() {
@@ -213,7 +207,7 @@ impl<T: Table> Queue<T> {
     /// [`wait`](Self::wait), such as on a fence. This saves about 0.1 µs, and slows a stream of commands.
     #[inline(always)]
     pub fn expedite(&self) {
-        self.producer.hand_over();
+        self.producer.expedite();
     }
 
     /// Waits for everything that this queue has been sent, then clears its failures and gives the
@@ -226,18 +220,18 @@ impl<T: Table> Queue<T> {
         self.acknowledge_with(timeout, |_| false)
     }
 
-    /// Acknowledges this queue's failures, and those of the other channels that `includes` picks.
+    /// Acknowledges this queue's failures, and those of the others that `includes` picks.
     pub(crate) fn acknowledge_with(
         &mut self,
         timeout: Duration,
-        includes: impl Fn(&Channel) -> bool,
+        includes: impl Fn(&QueueState) -> bool,
     ) -> Result<Option<Failure>> {
-        let (shared, start) = (self.shared(), Instant::now());
+        let (kernel, start) = (self.kernel(), Instant::now());
         let (mut left, mut failed) = (timeout, Vec::new());
-        let others = shared.channels().filter(|channel| includes(channel));
-        for channel in iter::once(self.producer.channel()).chain(others) {
-            match shared.wait_for(channel, channel.head(), left) {
-                Err(Error::Failed(failure)) => failed.push((channel, *failure)),
+        let others = kernel.queues.iter().map(Arc::as_ref).filter(|queue| includes(queue));
+        for queue in iter::once(self.producer.queue()).chain(others) {
+            match kernel.wait_for(queue, queue.head(), left) {
+                Err(Error::Failed(failure)) => failed.push((queue, *failure)),
                 other => other?,
             }
             left = timeout.saturating_sub(start.elapsed());
@@ -245,9 +239,44 @@ impl<T: Table> Queue<T> {
         let Some((_, first)) = failed.first().cloned() else {
             return Ok(None);
         };
-        shared.wait_for_waits(left)?;
-        failed.iter().for_each(|(channel, failure)| channel.acknowledge(failure.command));
+        kernel.wait_for_waits(left)?;
+        failed.iter().for_each(|(queue, failure)| queue.acknowledge(failure.command));
         self.producer.forget_waits();
         Ok(Some(first))
+    }
+}
+
+/// Buffers belong to the bus, not to the queue that made them.
+impl<Ops: Table> Queue<Ops> {
+    /// A buffer of `len` zeros.
+    pub fn zeroed<T: Pod>(&self, memory: Memory, len: usize) -> Result<Buffer<T>> {
+        self.zeros(memory, len)
+    }
+
+    /// A pinned buffer of `len` zeros.
+    pub fn pinned_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T, Pinned>> {
+        self.zeros(Memory::Pinned, len)
+    }
+
+    /// A copy of `data` in device memory.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.copy_of(Memory::Device, data)
+    }
+
+    /// A copy of `data` in pinned memory.
+    pub fn pinned<T: Pod>(&self, data: &[T]) -> Result<Buffer<T, Pinned>> {
+        self.copy_of(Memory::Pinned, data)
+    }
+
+    fn zeros<T: Pod, M>(&self, memory: Memory, len: usize) -> Result<Buffer<T, M>> {
+        let mut buffer = Buffer::unfilled(&self.session().pool, memory, len)?;
+        buffer.slice_mut(..).zero()?;
+        Ok(buffer)
+    }
+
+    fn copy_of<T: Pod, M>(&self, memory: Memory, data: &[T]) -> Result<Buffer<T, M>> {
+        let mut buffer = Buffer::unfilled(&self.session().pool, memory, data.len())?;
+        buffer.copy_from(data)?;
+        Ok(buffer)
     }
 }

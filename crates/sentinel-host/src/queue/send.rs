@@ -1,13 +1,19 @@
 //! Turns a typed or raw command into packets.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use sentinel_kernel::internal::{Encoder, ReplyTo};
 use sentinel_kernel::wire::{Control, GATE, Kind, MAX_PACKETS, PACKET_WORDS};
 use sentinel_kernel::{Argument, Command, Handler, Serves};
 
-use super::producer::{Cursor, Producer, WhenFull, Words};
-use crate::{Error, Result, Ticket};
+use super::producer::{Producer, WhenFull};
+use crate::buffer::Origin;
+use crate::completion::{Completion, Ticket};
+use crate::error::{Error, Result};
+use crate::reply::Reply;
+use crate::state::{Cursor, Words};
 
 impl Producer {
     /// Submits `command`, with `flags` added to its control word.
@@ -34,16 +40,20 @@ impl Producer {
             )
         };
         let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
-        let (mut cursor, mut usual) = (self.cursor(), self.has_room(control));
+        let (mut cursor, mut usual) = (self.ring.cursor(), self.has_room(control));
         command.track(&mut |extent, _| usual &= self.is_sole_user(extent));
         if usual {
-            command.track(&mut |extent, writes| cursor.stamp_alone(extent, writes, control));
+            command.track(&mut |extent, writes| {
+                if let Origin::Buffer(tracker) = Origin::of(&extent) {
+                    tracker.stamp_at_home(cursor.head + u64::from(control.packets()), writes);
+                }
+            });
         } else {
             std::hint::cold_path();
             command.track(&mut |extent, writes| self.will_use(extent, writes));
             self.reserve(control, when_full)?;
             command.track(&mut |extent, writes| self.stamp(extent, writes, control.packets()));
-            cursor = self.cursor();
+            cursor = self.ring.cursor();
         }
         let encode = |words: &mut [u32]| {
             let mut encoder = Encoder::new(words);
@@ -53,7 +63,23 @@ impl Producer {
             command.encode(&mut encoder);
         };
         // SAFETY: the table's handler for this opcode is `C`, and each of its buffers is stamped.
-        Ok(unsafe { self.fill(cursor, control, encode) })
+        unsafe { self.fill(cursor, control, encode) }
+    }
+
+    /// As [`send`](Self::send), with a cell for the reply.
+    #[inline(always)]
+    pub(super) fn call<'a, T, C, R>(&mut self, command: C, flags: u32) -> Result<Reply<R>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler<R>,
+        R: Pod,
+    {
+        let (kernel, queue) = (Arc::clone(&self.kernel), self.queue());
+        let (cell, reply_to, in_use_until) = queue.replies.find(self.next_reply)?;
+        kernel.wait_until(kernel.config.timeout, || queue.completed() >= in_use_until)?;
+        let ticket = self.send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
+        self.next_reply = cell + 1;
+        Ok(Reply::new(Completion::new(kernel, ticket), cell, reply_to.tag))
     }
 
     /// Submits words to whichever handler has `opcode`.
@@ -68,8 +94,8 @@ impl Producer {
         arguments: [u32; N],
         when_full: WhenFull,
     ) -> Result<Ticket> {
-        let (control, skipped) = match self.shared.handlers.get(opcode as usize) {
-            Some(Some(handler)) => (handler.control.for_blocks(self.blocks), handler.prefix_words),
+        let (control, skipped) = match self.queue().handler(opcode) {
+            Some(handler) => (handler.control.for_blocks(self.blocks), handler.prefix_words),
             _ if opcode < GATE => (Control::new(Kind::Thread, opcode, 1), 0),
             _ => {
                 return Err(Error::Invalid(format!(
@@ -84,13 +110,13 @@ impl Producer {
             words.iter_mut().zip(arguments).for_each(|(word, argument)| *word = argument)
         };
         // SAFETY: promised by the caller. A reply's return address stays zero.
-        Ok(unsafe {
+        unsafe {
             if skipped == 0 {
-                self.fill(self.cursor(), control, copy)
+                self.fill(self.ring.cursor(), control, copy)
             } else {
-                self.fill(self.cursor(), control, |words| copy(&mut words[skipped..]))
+                self.fill(self.ring.cursor(), control, |words| copy(&mut words[skipped..]))
             }
-        })
+        }
     }
 
     /// Writes a reserved command whose words `encode` gives.
@@ -104,22 +130,22 @@ impl Producer {
         cursor: Cursor,
         control: Control,
         encode: impl FnOnce(&mut [u32]),
-    ) -> Ticket {
+    ) -> Result<Ticket> {
         // SAFETY: promised by the caller.
         unsafe {
             match control.packets() as usize {
                 1 => {
                     let mut words = Words::default();
                     encode(&mut words);
-                    self.write(cursor, control, &[words]);
+                    self.write(cursor, control, &[words])?;
                 }
                 count => {
                     let packets = &mut [[0; PACKET_WORDS]; MAX_PACKETS][..count];
                     encode(packets.as_flattened_mut());
-                    self.write(cursor, control, packets);
+                    self.write(cursor, control, packets)?;
                 }
             }
         }
-        self.ticket(control.packets())
+        Ok(self.ticket(control.packets()))
     }
 }

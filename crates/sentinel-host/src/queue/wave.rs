@@ -7,8 +7,10 @@ use sentinel_kernel::internal::ReplyTo;
 use sentinel_kernel::wire::Control;
 use sentinel_kernel::{Command, Handler, Serves, Table};
 
-use super::{Queue, WhenFull};
-use crate::{Reply, Result, Ticket};
+use super::producer::{Producer, WhenFull};
+use crate::completion::Ticket;
+use crate::error::Result;
+use crate::reply::Reply;
 
 /// Commands whose buffers stay borrowed for `'w`, until the last has been submitted. The borrow
 /// checker so proves them independent, and the GPU runs thread and warp commands side by side.
@@ -16,19 +18,21 @@ use crate::{Reply, Result, Ticket};
 /// The first comes after everything before it on the queue, and the next command outside the wave
 /// comes after all of it. So a wave needs no closing, and one that is forgotten does no harm.
 pub struct Wave<'w, T: Table> {
-    queue: &'w mut Queue<T>,
+    producer: &'w mut Producer,
     flags: u32,
     /// Invariant, so that no command can borrow for less than the whole wave.
     borrows: PhantomData<fn(&'w ()) -> &'w ()>,
+    table: PhantomData<fn(T) -> T>,
 }
 
 impl<'w, T: Table> Wave<'w, T> {
+    /// `T` must be the producer's table.
     #[inline]
-    pub(super) fn new(queue: &'w mut Queue<T>) -> Self {
-        Self { queue, flags: Control::WAVE, borrows: PhantomData }
+    pub(super) fn new(producer: &'w mut Producer) -> Self {
+        Self { producer, flags: Control::WAVE, borrows: PhantomData, table: PhantomData }
     }
 
-    /// As [`Queue::submit`].
+    /// As [`Queue::submit`](crate::Queue::submit).
     #[inline(always)]
     pub fn submit<C, R>(&mut self, command: C) -> Result<Ticket>
     where
@@ -36,7 +40,7 @@ impl<'w, T: Table> Wave<'w, T> {
         C: Command<'w> + Handler<R>,
         R: Pod,
     {
-        let ticket = self.queue.producer.send::<T, C, R>(
+        let ticket = self.producer.send::<T, C, R>(
             command,
             ReplyTo::zeroed(),
             self.flags,
@@ -46,7 +50,7 @@ impl<'w, T: Table> Wave<'w, T> {
         Ok(ticket)
     }
 
-    /// As [`Queue::call`].
+    /// As [`Queue::call`](crate::Queue::call).
     #[inline(always)]
     pub fn call<C, R>(&mut self, command: C) -> Result<Reply<R>>
     where
@@ -54,7 +58,7 @@ impl<'w, T: Table> Wave<'w, T> {
         C: Command<'w> + Handler<R>,
         R: Pod,
     {
-        let reply = self.queue.call_with(command, self.flags)?;
+        let reply = self.producer.call::<T, C, R>(command, self.flags)?;
         self.flags = Control::WAVE | Control::JOINED;
         Ok(reply)
     }
@@ -62,6 +66,6 @@ impl<'w, T: Table> Wave<'w, T> {
     /// Ends the wave, and gives a ticket for everything that its queue has been sent.
     #[inline]
     pub fn close(self) -> Ticket {
-        self.queue.last()
+        self.producer.last()
     }
 }

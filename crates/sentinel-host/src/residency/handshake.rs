@@ -7,13 +7,13 @@
 //! and the supervisor finds the command.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{OnceLock, PoisonError, TryLockError};
+use std::sync::{PoisonError, TryLockError};
 
 use crossbeam_utils::CachePadded;
 use sentinel_kernel::wire::Signals;
 
-use crate::Result;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard, asymmetric};
+use crate::error::Result;
+use crate::os::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard, asymmetric};
 
 /// A position that a launch must reach, and then park at.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +37,8 @@ pub trait Kernel {
     fn enqueue(&self, number: u64, goal: Option<Goal>) -> Result<()>;
     /// Whether any ring has commands that have not completed.
     fn has_work(&self) -> bool;
+    /// Has the supervisor take another look.
+    fn wake_supervisor(&self, urgency: Urgency);
 }
 
 pub struct Handshake {
@@ -50,8 +52,6 @@ pub struct Handshake {
     warm: AtomicBool,
     /// Whether a launch blocks until its kernel ends, so that submitters must leave it to the supervisor.
     launch_blocks: bool,
-    /// Wakes the supervisor.
-    bell: OnceLock<Box<dyn Fn(Urgency) + Send + Sync>>,
 }
 
 /// The right to launch.
@@ -69,23 +69,7 @@ impl Handshake {
             warm: AtomicBool::new(false),
             launch_blocks,
             interrupters: AtomicU64::new(0),
-            bell: OnceLock::new(),
         })
-    }
-
-    pub fn set_bell(&self, bell: impl Fn(Urgency) + Send + Sync + 'static) {
-        self.bell.get_or_init(|| Box::new(bell));
-    }
-
-    /// Has the supervisor take another look.
-    pub fn ring(&self) {
-        self.ring_with(Urgency::Now);
-    }
-
-    fn ring_with(&self, urgency: Urgency) {
-        if let Some(bell) = self.bell.get() {
-            bell(urgency);
-        }
     }
 
     #[inline(always)]
@@ -125,12 +109,16 @@ impl Handshake {
             }
             _ => None,
         };
-        self.ring_with(if matches!(launched, Some(Ok(()))) { Urgency::Soon } else { Urgency::Now });
+        kernel.wake_supervisor(if matches!(launched, Some(Ok(()))) {
+            Urgency::Soon
+        } else {
+            Urgency::Now
+        });
         launched.unwrap_or(Ok(()))
     }
 
     /// The supervisor's half, once it has seen the bus parked: launches if there is work. Returns
-    /// whether the supervisor may sleep until it is rung.
+    /// whether the supervisor may sleep until it is woken.
     pub fn relaunch_if_needed(&self, kernel: &impl Kernel) -> Result<bool> {
         // Only a fence that follows the end of the newest launch settles it.
         let (launched, parked) = (self.launched(), self.is_parked(kernel.signals()));

@@ -10,9 +10,9 @@ use loom::sync::{Mutex, Notify};
 use loom::thread;
 use sentinel_kernel::wire::{HostWord, Signals};
 
-use super::handshake::{Goal, Handshake, Kernel};
-use crate::Result;
-use crate::sync::{AtomicBool, model};
+use super::handshake::{Goal, Handshake, Kernel, Urgency};
+use crate::error::Result;
+use crate::os::sync::{AtomicBool, model};
 
 struct Bus {
     handshake: Handshake,
@@ -22,7 +22,7 @@ struct Bus {
     /// Takes the numbers of launches to the device, and 0 to end it.
     stream: Mutex<Sender<u64>>,
     /// Wakes the supervisor from its sleep.
-    bell: Arc<Notify>,
+    wakeup: Notify,
     /// Stands for its timer, which is only of use once a launch has ended.
     tick: Notify,
     progress: Notify,
@@ -42,6 +42,10 @@ impl Kernel for Bus {
     fn has_work(&self) -> bool {
         self.completed.acquire() < self.head.acquire()
     }
+
+    fn wake_supervisor(&self, _: Urgency) {
+        self.wakeup.notify();
+    }
 }
 
 impl Bus {
@@ -59,7 +63,7 @@ impl Bus {
             if !self.handshake.is_parked(&self.signals) {
                 self.tick.wait();
             } else if self.handshake.relaunch_if_needed(self).unwrap() {
-                self.bell.wait();
+                self.wakeup.wait();
             } else {
                 thread::yield_now();
             }
@@ -84,13 +88,11 @@ fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
             head: HostWord::default(),
             completed: HostWord::default(),
             stream: Mutex::new(stream),
-            bell: Arc::new(Notify::new()),
+            wakeup: Notify::new(),
             tick: Notify::new(),
             progress: Notify::new(),
             closing: AtomicBool::new(false),
         });
-        let bell = Arc::clone(&bus.bell);
-        bus.handshake.set_bell(move |_| bell.notify());
         bus.handshake.launcher().launch(&*bus, None).unwrap();
         let (for_device, for_supervisor) = (Arc::clone(&bus), Arc::clone(&bus));
         let device = thread::spawn(move || {
@@ -106,7 +108,7 @@ fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
         }
 
         bus.closing.store(true, Release);
-        bus.bell.notify();
+        bus.wakeup.notify();
         bus.tick.notify();
         supervisor.join().unwrap();
         bus.enqueue(0, None).unwrap();

@@ -19,7 +19,7 @@ pub struct Extent {
     pub address: u64,
     /// Their number, at most [`MAX_LEN`].
     pub len: u32,
-    /// The host's record of who uses them, or null if it keeps none.
+    /// The host's record of who uses them, which is null in a handle that was decoded.
     ///
     /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
     pub tracker: *const (),

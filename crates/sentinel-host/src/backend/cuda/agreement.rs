@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use sentinel_kernel::Table;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Fails unless the table's PTX has a kernel that decodes commands as this program encodes them.
 pub fn check<T: Table>() -> Result<()> {

@@ -3,15 +3,20 @@
 //! This goes through `cust::sys`, since `cust`'s own types drop `NON_BLOCKING` from a stream, replace
 //! the caller's current context, and hide newer errors.
 
-use std::ffi::{CStr, c_int, c_uint};
-use std::ptr;
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::marker::PhantomData;
+use std::{mem, ptr};
 
-use cust::sys::{self, CUcontext, CUdevice, CUresult, CUstream, CUstreamCaptureMode};
+use cust::sys::{
+    self, CUcontext, CUdevice, CUdevice_attribute, CUresult, CUstream, CUstreamCaptureMode,
+    CUstreamCaptureStatus,
+};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-// `cust::sys` has only the first versions, which need a kernel module option.
 unsafe extern "C" {
+    fn cuCtxGetId(context: CUcontext, id: *mut u64) -> u32;
+    // `cust::sys` has only the first versions of these two, which need a kernel module option.
     pub fn cuStreamWaitValue64_v2(stream: CUstream, address: u64, value: u64, flags: c_uint)
     -> u32;
     pub fn cuStreamWriteValue64_v2(
@@ -30,6 +35,13 @@ pub const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
 pub const NO_DEVICE: u32 = CUresult::CUDA_ERROR_NO_DEVICE as u32;
 pub const STUB_LIBRARY: u32 = CUresult::CUDA_ERROR_STUB_LIBRARY as u32;
 pub const UNSUPPORTED_PTX: u32 = CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as u32;
+const INVALID_CONTEXT: u32 = CUresult::CUDA_ERROR_INVALID_CONTEXT as u32;
+const CONTEXT_IS_DESTROYED: u32 = CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;
+
+/// What the driver wrote to `buffer`.
+pub fn text(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+}
 
 pub fn error_name(code: u32) -> String {
     let mut name = ptr::null();
@@ -53,10 +65,34 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+pub fn attribute(device: u32, attribute: CUdevice_attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: `value` is a valid place for the result.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device as c_int)) }?;
+    Ok(value as u32)
+}
+
+pub fn select(device: u32) -> Result<()> {
+    // SAFETY: takes no pointers.
+    unsafe { call!(cuInit(0)) }?;
+    let context = mem::ManuallyDrop::new(Context::retain(device)?);
+    // SAFETY: the context is never released.
+    unsafe { call!(cuCtxSetCurrent(context.handle)) }
+}
+
+pub fn synchronize(device: u32) -> Result<()> {
+    let context = Context::retain(device)?;
+    let _entered = context.enter()?;
+    // SAFETY: takes no pointers.
+    unsafe { call!(cuCtxSynchronize()) }
+}
+
 /// A share of a device's primary context, the one that the CUDA runtime and PyTorch use.
 pub struct Context {
     device: CUdevice,
     handle: CUcontext,
+    /// A reset keeps the handle, and changes this.
+    id: u64,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -69,12 +105,25 @@ impl Context {
         let (device, mut handle) = (device as c_int, ptr::null_mut());
         // SAFETY: `handle` is a valid place for the result.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
-        Ok(Self { device, handle })
+        let mut context = Self { device, handle, id: 0 };
+        // SAFETY: as above.
+        checked("cuCtxGetId", unsafe { cuCtxGetId(handle, &mut context.id) })?;
+        Ok(context)
+    }
+
+    /// Fails after a reset, which leaves every handle and address of the context dangling.
+    pub fn check_reset(&self) -> Result<()> {
+        let mut id = self.id;
+        // SAFETY: a primary context's handle outlasts a reset.
+        let code = unsafe { cuCtxGetId(self.handle, &mut id) };
+        let is_gone = id != self.id || matches!(code, INVALID_CONTEXT | CONTEXT_IS_DESTROYED);
+        if is_gone { Err(Error::Reset) } else { Ok(()) }
     }
 
     /// Makes the context current, and keeps this thread's calls from spoiling a graph capture
     /// elsewhere, until the guard is dropped.
     pub fn enter(&self) -> Result<Entered> {
+        self.check_reset()?;
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the context is retained, and the guard undoes both calls.
         unsafe {
@@ -136,6 +185,38 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is live, and the driver lets its work finish.
         unsafe { sys::cuStreamDestroy_v2(self.0) };
+    }
+}
+
+/// A borrowed CUDA stream of the device's primary context, that is not being captured.
+#[derive(Clone, Copy)]
+pub struct CudaStream<'a>(pub(super) CUstream, PhantomData<&'a ()>);
+
+impl CudaStream<'_> {
+    /// # Safety
+    ///
+    /// `stream` must be a `CUstream` or `cudaStream_t` that outlives the result.
+    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
+        Self(stream.cast(), PhantomData)
+    }
+}
+
+impl<'a> From<&'a cust::stream::Stream> for CudaStream<'a> {
+    fn from(stream: &'a cust::stream::Stream) -> Self {
+        Self(stream.as_inner(), PhantomData)
+    }
+}
+
+impl CudaStream<'_> {
+    /// Fails while the stream is being captured, when its work goes into a graph and does not run.
+    pub(super) fn check(self, _: &Entered) -> Result<()> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is borrowed.
+        unsafe { call!(cuStreamIsCapturing(self.0, &mut status)) }?;
+        match status {
+            CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
+            _ => Err(Error::Invalid("the stream is being captured: end the capture first".into())),
+        }
     }
 }
 

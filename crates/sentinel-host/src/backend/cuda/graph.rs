@@ -4,18 +4,17 @@
 //! also loop. A panic ends a launch early, and a relaunch from the host could be stuck behind a driver
 //! call that waits for whoever waits for the launch's goal. So the GPU repeats such a launch by itself.
 
-use std::ffi::{CStr, c_uint, c_void};
+use std::ffi::{c_uint, c_void};
 use std::{mem, ptr};
 
 use cust::sys::{self, CUcontext, CUgraph, CUgraphExec, CUgraphNode};
 use sentinel_kernel::wire::Launch;
 
 use super::driver::{Entered, Stream, call, checked};
-use super::module::Kernel;
-use crate::{Error, Result};
+use super::module::Module;
+use crate::error::Result;
 
-// `cust::sys` is older than conditional nodes. These are as in `cuda.h` of this version.
-const VERSION: i32 = 12_030;
+// `cust::sys` is older than conditional nodes. These are as in `cuda.h` of CUDA 12.3.
 const CONDITIONAL_NODE: u32 = 13;
 const WHILE: u32 = 1;
 const ASSIGN_DEFAULT: c_uint = 1;
@@ -35,34 +34,22 @@ struct NodeParameters {
 
 const _: () = assert!(size_of::<NodeParameters>() == 256);
 
-type CreateCondition = unsafe extern "C" fn(*mut u64, CUgraph, CUcontext, c_uint, c_uint) -> u32;
-type AddNode = unsafe extern "C" fn(
-    *mut CUgraphNode,
-    CUgraph,
-    *const CUgraphNode,
-    *const c_void,
-    usize,
-    *mut NodeParameters,
-) -> u32;
-
-/// Finds a driver function by name. Linked to it, a program could not start on an older driver, and
-/// say that it is too old.
-///
-/// # Safety
-///
-/// `F` must be a pointer of the function's type in [`VERSION`].
-unsafe fn look_up<F>(name: &CStr) -> Result<F> {
-    let mut address = ptr::null_mut();
-    // SAFETY: `address` is a valid place for the result, and the caller promises its type.
-    unsafe {
-        call!(cuGetProcAddress(name.as_ptr(), &mut address, VERSION, 0))?;
-        (!address.is_null()).then(|| mem::transmute_copy(&address))
-    }
-    .ok_or_else(|| {
-        Error::Unsupported(format!(
-            "this driver has no {name:?}: wait on the host instead of a stream"
-        ))
-    })
+unsafe extern "C" {
+    fn cuGraphConditionalHandleCreate(
+        condition: *mut u64,
+        graph: CUgraph,
+        context: CUcontext,
+        default: c_uint,
+        flags: c_uint,
+    ) -> u32;
+    fn cuGraphAddNode_v2(
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
+        edges: *const c_void,
+        count: usize,
+        parameters: *mut NodeParameters,
+    ) -> u32;
 }
 
 /// A graph with the dispatcher in it.
@@ -79,18 +66,18 @@ unsafe impl Send for Graph {}
 
 impl Graph {
     /// Runs the dispatcher once.
-    pub fn once(entered: &Entered, kernel: &Kernel) -> Result<Self> {
+    pub fn once(entered: &Entered, module: &Module) -> Result<Self> {
         // SAFETY: the graph is live.
-        Self::build(entered, |graph| unsafe { add_dispatcher(graph, kernel) })
+        Self::build(entered, |graph| unsafe { add_dispatcher(graph, module) })
     }
 
     /// Runs the dispatcher of the bus whose context is at `context`, until it has reached its goal.
-    pub fn until_goal(entered: &Entered, kernel: &Kernel, context: u64) -> Result<Self> {
+    pub fn until_goal(entered: &Entered, module: &Module, context: u64) -> Result<Self> {
         // SAFETY: the graph is live, the body is part of it, and those are the repeater's parameters.
         Self::build(entered, |graph| unsafe {
             let (body, condition) = add_loop(graph)?;
-            let dispatcher = add_dispatcher(body, kernel)?;
-            kernel.repeater.with_parameters([context, condition], |parameters| {
+            let dispatcher = add_dispatcher(body, module)?;
+            module.repeater.with_parameters([context, condition], |parameters| {
                 call!(cuGraphAddKernelNode(&mut ptr::null_mut(), body, &dispatcher, 1, parameters))
             })?;
             Ok(dispatcher)
@@ -117,16 +104,16 @@ impl Graph {
     ///
     /// # Safety
     ///
-    /// As for any launch. The kernel and the context must be those that the graph was made for.
+    /// As for any launch. The module and the context must be those that the graph was made for.
     pub unsafe fn launch(
         &mut self,
-        kernel: &Kernel,
+        module: &Module,
         launch: Launch,
         stream: &Stream,
     ) -> Result<()> {
         if self.words != launch.words() {
             // SAFETY: those are the kernel's parameters. Launches that are already enqueued keep theirs.
-            kernel.dispatcher.with_parameters(launch.words(), |parameters| unsafe {
+            module.dispatcher.with_parameters(launch.words(), |parameters| unsafe {
                 call!(cuGraphExecKernelNodeSetParams(self.executable, self.dispatcher, parameters))
             })?;
             self.words = launch.words();
@@ -141,10 +128,10 @@ impl Graph {
 /// # Safety
 ///
 /// The graph must be live, and a context entered.
-unsafe fn add_dispatcher(graph: CUgraph, kernel: &Kernel) -> Result<CUgraphNode> {
+unsafe fn add_dispatcher(graph: CUgraph, module: &Module) -> Result<CUgraphNode> {
     let mut node = ptr::null_mut();
     // SAFETY: promised by the caller, and the driver copies the parameters.
-    kernel.dispatcher.with_parameters([0; Launch::WORDS], |parameters| unsafe {
+    module.dispatcher.with_parameters([0; Launch::WORDS], |parameters| unsafe {
         call!(cuGraphAddKernelNode(&mut node, graph, ptr::null(), 0, parameters))
     })?;
     Ok(node)
@@ -156,11 +143,9 @@ unsafe fn add_dispatcher(graph: CUgraph, kernel: &Kernel) -> Result<CUgraphNode>
 ///
 /// The graph must be live, and a context entered.
 unsafe fn add_loop(graph: CUgraph) -> Result<(CUgraph, u64)> {
-    // SAFETY: zero is valid for each field, the functions have these types, and each pointer is a
+    // SAFETY: zero is valid for each field, and each pointer is a
     // valid place for its result. On success `bodies` points to one graph.
     unsafe {
-        let create: CreateCondition = look_up(c"cuGraphConditionalHandleCreate")?;
-        let add: AddNode = look_up(c"cuGraphAddNode")?;
         let mut node = NodeParameters {
             node_type: CONDITIONAL_NODE,
             condition_type: WHILE,
@@ -168,11 +153,17 @@ unsafe fn add_loop(graph: CUgraph) -> Result<(CUgraph, u64)> {
             ..mem::zeroed()
         };
         call!(cuCtxGetCurrent(&mut node.context))?;
-        let created = create(&mut node.condition, graph, node.context, 1, ASSIGN_DEFAULT);
+        let created = cuGraphConditionalHandleCreate(
+            &mut node.condition,
+            graph,
+            node.context,
+            1,
+            ASSIGN_DEFAULT,
+        );
         checked("cuGraphConditionalHandleCreate", created)?;
         checked(
             "cuGraphAddNode",
-            add(&mut ptr::null_mut(), graph, ptr::null(), ptr::null(), 0, &mut node),
+            cuGraphAddNode_v2(&mut ptr::null_mut(), graph, ptr::null(), ptr::null(), 0, &mut node),
         )?;
         Ok((*node.bodies, node.condition))
     }

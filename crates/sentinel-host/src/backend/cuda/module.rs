@@ -1,93 +1,39 @@
-//! Finding a GPU, and loading a table's kernel on it.
+//! Loading a table's kernel on a GPU.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::ptr;
 
 use cust::sys::{
-    self, CUDA_KERNEL_NODE_PARAMS, CUdevice_attribute, CUfunction, CUfunction_attribute,
-    CUjit_option, CUlimit, CUmodule,
+    self, CUDA_KERNEL_NODE_PARAMS, CUfunction, CUfunction_attribute, CUjit_option, CUlimit,
+    CUmodule,
 };
 use sentinel_kernel::internal::SHARED_OFFSET;
 use sentinel_kernel::wire::{BLOCK_BYTES, REPEATER, SERVICE_THREADS};
 
-use super::driver::{Entered, NO_DEVICE, STUB_LIBRARY, UNSUPPORTED_PTX, call, checked, error_name};
+use super::driver::{Entered, Stream, UNSUPPORTED_PTX, call, checked, error_name, text};
 use super::entries;
-use crate::{Backend, Config, DeviceInfo, Error, Result};
+use crate::backend::device::{DeviceInfo, Shape};
+use crate::error::{Error, Result};
 
-/// The oldest driver that takes PTX 8.4, which has 16-byte atomic loads at system scope.
-const OLDEST_DRIVER: (u32, u32) = (12, 4);
-/// Volta, where the lanes of a warp are first scheduled apart.
-const OLDEST_GPU: u32 = 70;
+/// The kernel that writes by how much the GPU's clock advances while it runs.
+const CLOCK_CHECK: &str = "sentinel_clock_check";
 /// The stack that each thread gets for calls through pointers.
 const INDIRECT_CALL_BYTES: usize = 2048;
 /// The registers of one SM.
 const REGISTERS: u32 = 65_536;
 
-pub fn describe(device: u32) -> Result<DeviceInfo> {
-    // SAFETY: takes no pointers.
-    match unsafe { sys::cuInit(0) } as u32 {
-        0 => {}
-        NO_DEVICE => return Err(Error::NoSuchDevice { device, count: 0 }),
-        STUB_LIBRARY => return Err(Error::NoDriver("only its stub library is installed".into())),
-        code => return Err(Error::NoDriver(error_name(code))),
-    }
-    let (mut version, mut count, mut name) = (0, 0, [0u8; 256]);
-    // SAFETY: each pointer is a valid place for its result.
-    unsafe { call!(cuDriverGetVersion(&mut version)).and(call!(cuDeviceGetCount(&mut count))) }?;
-    let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
-    if (major, minor) < OLDEST_DRIVER {
-        return Err(Error::DriverTooOld { major, minor });
-    }
-    if device >= count as u32 {
-        return Err(Error::NoSuchDevice { device, count: count as u32 });
-    }
-    // SAFETY: the length is the buffer's.
-    unsafe {
-        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device as c_int))
-    }?;
-    let name = text(&name);
-    let attribute = |attribute| {
-        let mut value = 0;
-        // SAFETY: `value` is a valid place for the result.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device as c_int)) }
-            .map(|()| value as u32)
-    };
-    use CUdevice_attribute::*;
-    let capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-        + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    if capability < OLDEST_GPU {
-        return Err(Error::Unsupported(format!(
-            "{name} is sm_{capability}: use a GPU of sm_{OLDEST_GPU} (Volta) or later"
-        )));
-    }
-    Ok(DeviceInfo {
-        backend: Backend::Cuda,
-        name,
-        max_blocks: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        max_scratch_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-            as usize
-            - shared_bytes(0),
-        compute_capability: Some(capability),
-        driver: Some((major, minor)),
-        watchdog: attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
-    })
-}
-
-fn text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
-}
-
 /// The shared memory of a block with this much scratch memory.
-fn shared_bytes(scratch_bytes: usize) -> usize {
+pub fn shared_bytes(scratch_bytes: usize) -> usize {
     SHARED_OFFSET + BLOCK_BYTES + scratch_bytes
 }
 
-/// A table's kernel, compiled for one block size.
-pub struct Kernel {
+/// A table's kernels, compiled for one block size.
+pub struct Module {
     module: CUmodule,
     pub dispatcher: Entry,
     /// Decides whether a launch with a goal runs again.
     pub repeater: Entry,
+    pub clock_check: Entry,
 }
 
 /// A function, and the shape of its launches.
@@ -120,27 +66,53 @@ impl Entry {
             extra: ptr::null_mut(),
         })
     }
+
+    /// Enqueues a launch with these arguments.
+    ///
+    /// # Safety
+    ///
+    /// They must be what the function asks for.
+    pub unsafe fn launch<const N: usize>(self, arguments: [u64; N], stream: &Stream) -> Result<()> {
+        let Self { function, blocks, threads, shared_bytes } = self;
+        // SAFETY: promised by the caller, and the driver copies the arguments.
+        self.with_parameters(arguments, |parameters| unsafe {
+            let (arguments, extra) = (parameters.kernelParams, parameters.extra);
+            call!(cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream.0,
+                arguments,
+                extra
+            ))
+        })
+    }
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Kernel {}
+unsafe impl Send for Module {}
 // SAFETY: as above.
-unsafe impl Sync for Kernel {}
+unsafe impl Sync for Module {}
 
-impl Kernel {
+impl Module {
     pub fn load(
         _: &Entered,
         ptx: &str,
         entry: &str,
-        config: &Config,
+        shape: Shape,
         info: &DeviceInfo,
     ) -> Result<Self> {
         let (threads, shared_bytes) =
-            (SERVICE_THREADS + config.lanes, shared_bytes(config.scratch_bytes) as u32);
-        let ptx = entries::keep_only(ptx, &[entry, REPEATER]);
+            (SERVICE_THREADS + shape.lanes, shared_bytes(shape.scratch_bytes) as u32);
+        let ptx = entries::keep_only(ptx, &[entry, REPEATER, CLOCK_CHECK]);
         let calls_indirectly = ptx.contains(".callprototype");
-        let [ptx, entry, repeater] =
-            [&ptx, entry, REPEATER].map(|text| CString::new(text).unwrap_or_default());
+        let [ptx, entry, repeater, clock_check] =
+            [&ptx, entry, REPEATER, CLOCK_CHECK].map(|text| CString::new(text).unwrap_or_default());
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
         let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
         let mut log = [0u8; 4096];
@@ -177,22 +149,29 @@ impl Kernel {
             }
         }
         let function = ptr::null_mut();
-        let mut kernel = Self {
+        let one_thread = Entry { function, blocks: 1, threads: 1, shared_bytes: 0 };
+        let mut loaded = Self {
             module,
-            dispatcher: Entry { function, blocks: config.blocks, threads, shared_bytes },
-            repeater: Entry { function, blocks: 1, threads: 1, shared_bytes: 0 },
+            dispatcher: Entry { function, blocks: shape.blocks, threads, shared_bytes },
+            repeater: one_thread,
+            clock_check: one_thread,
         };
         let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded, and each name ends in a zero.
         unsafe {
-            call!(cuModuleGetFunction(&mut kernel.dispatcher.function, module, entry.as_ptr()))?;
-            call!(cuModuleGetFunction(&mut kernel.repeater.function, module, repeater.as_ptr()))?;
-            call!(cuFuncSetAttribute(kernel.dispatcher.function, size, shared_bytes as c_int))?;
+            call!(cuModuleGetFunction(&mut loaded.dispatcher.function, module, entry.as_ptr()))?;
+            call!(cuModuleGetFunction(&mut loaded.repeater.function, module, repeater.as_ptr()))?;
+            call!(cuModuleGetFunction(
+                &mut loaded.clock_check.function,
+                module,
+                clock_check.as_ptr()
+            ))?;
+            call!(cuFuncSetAttribute(loaded.dispatcher.function, size, shared_bytes as c_int))?;
         }
         if calls_indirectly {
-            kernel.reserve_stack()?;
+            loaded.reserve_stack()?;
         }
-        Ok(kernel)
+        Ok(loaded)
     }
 
     /// Makes room for calls through pointers, such as formatting makes. The driver cannot see their
@@ -213,7 +192,7 @@ impl Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is loaded, and its owner has waited for its launches.
         unsafe { sys::cuModuleUnload(self.module) };
@@ -227,6 +206,6 @@ mod tests {
     #[test]
     fn the_default_block_fits_the_smallest_gpu() {
         const TURING_BYTES: usize = 64 << 10;
-        assert!(shared_bytes(Config::default().scratch_bytes) <= TURING_BYTES);
+        assert!(shared_bytes(crate::Config::default().scratch_bytes) <= TURING_BYTES);
     }
 }

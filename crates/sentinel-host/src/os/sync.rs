@@ -16,7 +16,7 @@ pub mod asymmetric {
 
     use rustix::thread::{MembarrierCommand, membarrier};
 
-    use crate::{Error, Result};
+    use crate::error::{Error, Result};
 
     /// Must come before the first heavy fence.
     pub fn register() -> Result<()> {
@@ -44,7 +44,7 @@ pub mod asymmetric {
     use loom::sync::atomic::Ordering::SeqCst;
     use loom::sync::atomic::fence;
 
-    use crate::Result;
+    use crate::error::Result;
 
     pub fn register() -> Result<()> {
         Ok(())

@@ -15,7 +15,7 @@ pub fn prepare_to_write<T>(line: &T) {
 
 /// Moves a line that was just written to the shared cache, where a PCIe read finds it sooner.
 #[inline(always)]
-pub fn hand_over<T>(line: &T) {
+pub fn demote<T>(line: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a hint, which processors without it run as a no-op.
     unsafe {

@@ -2,19 +2,19 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::AtomicU64;
+use crate::os::sync::AtomicU64;
 
 /// A log of rising positions, written by a queue's producer and read by anyone.
 ///
 /// Marks are at distinct positions and a ring holds `capacity` packets, so all but the latest
 /// `capacity` marks have completed and can be forgotten.
-pub struct Tally {
+pub struct FenceCounter {
     marks: AtomicU64,
     /// Mark `n`, from 1, is at index `n` modulo the length: twice the capacity, to give readers time.
     positions: Box<[AtomicU64]>,
 }
 
-impl Tally {
+impl FenceCounter {
     pub fn new(capacity: usize) -> Self {
         Self {
             marks: AtomicU64::new(0),

@@ -2,43 +2,95 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 use sentinel_kernel::internal::HandlerInfo;
-use sentinel_kernel::wire::{Cause, GROUP, Ring, Status, Text};
+use sentinel_kernel::wire::{
+    Cause, GROUP, Link, QueueEntry, Ring, Slot, Span, Status, Text, Trace,
+};
 
-use crate::Failure;
-use crate::reply::Replies;
-use crate::shared::{Permanent, lock};
-use crate::tally::Tally;
-use crate::trace::TraceLog;
+use super::fence_counter::FenceCounter;
+use super::reply_cells::ReplyCells;
+use super::trace_log::TraceLog;
+use crate::config::Config;
+use crate::error::{Error, Failure, Result};
+use crate::heap::{Heap, Permanent};
+use crate::limits::MAX_REPLIES;
+use crate::os::lock;
+
+/// A table's handlers, indexed by opcode.
+pub type Handlers = Arc<[Option<HandlerInfo>]>;
 
 /// One queue's ring and status. It outlives each [`Queue`](crate::Queue) that is given it.
-pub struct Channel {
+pub struct QueueState {
     pub index: usize,
     pub ring: Ring,
     pub status: Permanent<Status>,
     /// The position after the last packet submitted.
     pub head: CachePadded<AtomicU64>,
     /// Marks the packets that do not end a command: waits, and all but the last of a large one.
-    pub overhead: Tally,
-    pub replies: Replies,
+    pub overhead: FenceCounter,
+    pub replies: ReplyCells,
     pub trace: TraceLog,
     /// The waits for streams that have been submitted.
     #[cfg(feature = "cuda")]
     pub gates: AtomicU64,
     /// The positions from each acknowledged failure to its acknowledgement, oldest first.
-    pub forgiven: Mutex<VecDeque<Range<u64>>>,
+    spoiled: Mutex<VecDeque<Range<u64>>>,
     /// Where the newest of those ends, so that later commands need not take the lock.
-    pub forgiven_until: AtomicU64,
+    spoiled_until: AtomicU64,
     /// Whether a `Queue` has it.
     pub taken: AtomicBool,
+    handlers: Handlers,
 }
 
-impl Channel {
+impl QueueState {
+    /// Makes a queue that is taken, and the entry that describes it to the kernel.
+    #[allow(unsafe_code)]
+    pub fn new(
+        heap: &Heap,
+        config: &Config,
+        index: usize,
+        handlers: Handlers,
+    ) -> Result<(Self, QueueEntry)> {
+        let spans = if config.trace == 0 { 0 } else { config.trace.next_power_of_two() };
+        // SAFETY: each type is made of atomic words, and each link is to permanent memory of the stated length.
+        unsafe {
+            let slots = heap.permanent::<Slot>(config.capacity)?;
+            let spans = heap.permanent::<Span>(spans)?;
+            let status = heap.permanent::<Status>(1)?.into_first();
+            let entry = QueueEntry {
+                ring: Ring::new(Link::new(slots.address()), config.capacity as u32),
+                status: Link::new(status.address()),
+                trace: Trace { spans: Link::new(spans.address()), len: spans.len() as u64 },
+            };
+            let queue = Self {
+                index,
+                ring: entry.ring,
+                status,
+                head: Default::default(),
+                overhead: FenceCounter::new(config.capacity),
+                replies: ReplyCells::new(heap.permanent(MAX_REPLIES)?),
+                trace: TraceLog::new(spans),
+                #[cfg(feature = "cuda")]
+                gates: Default::default(),
+                spoiled: Mutex::default(),
+                spoiled_until: 0.into(),
+                taken: AtomicBool::new(true),
+                handlers,
+            };
+            Ok((queue, entry))
+        }
+    }
+
+    #[inline]
+    pub fn handler(&self, opcode: u32) -> Option<&HandlerInfo> {
+        self.handlers.get(opcode as usize)?.as_ref()
+    }
+
     #[inline]
     pub fn head(&self) -> u64 {
         self.head.load(Acquire)
@@ -76,27 +128,37 @@ impl Channel {
     pub fn acknowledge(&self, position: u64) {
         /// Beyond this, the oldest ranges are merged, which can only condemn more.
         const REMEMBERED: usize = 1024;
-        let mut forgiven = lock(&self.forgiven);
-        if forgiven.len() == REMEMBERED {
-            forgiven[1].start = forgiven[0].start;
-            forgiven.pop_front();
+        let mut spoiled = lock(&self.spoiled);
+        if spoiled.len() == REMEMBERED {
+            spoiled[1].start = spoiled[0].start;
+            spoiled.pop_front();
         }
-        forgiven.push_back(position..self.head());
-        self.forgiven_until.store(self.head(), Release);
+        spoiled.push_back(position..self.head());
+        self.spoiled_until.store(self.head(), Release);
         self.replies.spoil_after(position);
         self.status.acknowledged.release(self.status.progress.errors.acquire());
     }
 
     /// Whether the command that ends at `end` came at or after a failure that was then acknowledged.
     #[inline]
-    pub fn was_forgiven(&self, end: u64) -> bool {
-        (1..=self.forgiven_until.load(Acquire)).contains(&end)
-            && lock(&self.forgiven).iter().any(|range| range.start < end && end <= range.end)
+    pub fn is_spoiled(&self, end: u64) -> bool {
+        (1..=self.spoiled_until.load(Acquire)).contains(&end)
+            && lock(&self.spoiled).iter().any(|range| range.start < end && end <= range.end)
+    }
+
+    /// Fails if a command before `position`, which has completed, did.
+    #[inline(always)]
+    pub fn outcome(&self, position: u64) -> Result<()> {
+        if self.status.failed_before(position) {
+            Err(Error::Failed(Box::new(self.failure())))
+        } else {
+            Ok(())
+        }
     }
 
     /// The first failure that has not been acknowledged.
     #[cold]
-    pub fn failure(&self, handlers: &[Option<HandlerInfo>]) -> Failure {
+    fn failure(&self) -> Failure {
         const CAUSES: [Cause; 4] =
             [Cause::Panicked, Cause::Diverged, Cause::UnknownOpcode, Cause::Dependency];
         let (record, errors) = (&self.status.failure, self.status.progress.errors.acquire());
@@ -107,8 +169,7 @@ impl Channel {
             .find(|&cause| cause as u64 == record.cause.load())
             .unwrap_or(Cause::Returned);
         let opcode = record.opcode.load() as u32;
-        let handler =
-            handlers.get(opcode as usize).copied().flatten().filter(|_| cause != Cause::Dependency);
+        let handler = self.handler(opcode).filter(|_| cause != Cause::Dependency);
         Failure {
             queue: self.index,
             command: record.position.load(),

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use loom::thread;
 use sentinel_kernel::wire::HostWord;
 
-use super::Tally;
-use crate::sync::model;
+use super::FenceCounter;
+use crate::os::sync::model;
 
 /// A queue with a ring of one packet, whose every command is marked and counts in `work`.
 struct Queue {
-    tally: Tally,
+    counter: FenceCounter,
     completed: HostWord,
     work: HostWord,
 }
@@ -19,7 +19,7 @@ impl Queue {
     /// Submits three commands, of which two finish. The last mark overwrites the first.
     fn run(&self) {
         for position in 1..=3 {
-            self.tally.mark(position);
+            self.counter.mark(position);
             if position < 3 {
                 self.work.store(position);
                 self.completed.release(position);
@@ -31,7 +31,7 @@ impl Queue {
 fn watch(watcher: fn(&Queue)) {
     model(2, move || {
         let queue = Arc::new(Queue {
-            tally: Tally::new(1),
+            counter: FenceCounter::new(1),
             completed: HostWord::default(),
             work: HostWord::default(),
         });
@@ -39,14 +39,14 @@ fn watch(watcher: fn(&Queue)) {
         let watcher = thread::spawn(move || watcher(&watched));
         queue.run();
         watcher.join().unwrap();
-        assert_eq!(queue.tally.reached(|| queue.completed.acquire()), (2, 2));
+        assert_eq!(queue.counter.reached(|| queue.completed.acquire()), (2, 2));
     });
 }
 
 #[test]
 fn a_value_covers_only_work_that_can_be_seen() {
     watch(|queue| {
-        let (completed, value) = queue.tally.reached(|| queue.completed.acquire());
+        let (completed, value) = queue.counter.reached(|| queue.completed.acquire());
         assert!(value <= completed && value <= queue.work.load());
     });
 }
@@ -54,7 +54,7 @@ fn a_value_covers_only_work_that_can_be_seen() {
 #[test]
 fn a_value_never_falls() {
     watch(|queue| {
-        let value = || queue.tally.reached(|| queue.completed.acquire()).1;
+        let value = || queue.counter.reached(|| queue.completed.acquire()).1;
         assert!(value() <= value());
     });
 }
@@ -63,7 +63,7 @@ fn a_value_never_falls() {
 fn a_wait_ends_only_when_its_work_can_be_seen() {
     watch(|queue| {
         for mark in [1, 3] {
-            if queue.tally.has_reached(mark, || queue.completed.acquire()) {
+            if queue.counter.has_reached(mark, || queue.completed.acquire()) {
                 assert!(queue.work.load() >= mark);
             }
         }

@@ -6,7 +6,7 @@ use nix::libc;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Where and how a thread runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

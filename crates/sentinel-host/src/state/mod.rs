@@ -1,0 +1,15 @@
+//! What the host knows of each queue: positions, failures and replies, and how packets get into its ring.
+
+mod cache;
+mod fence_counter;
+mod queue;
+mod queues;
+mod reply_cells;
+mod ring_writer;
+mod trace_log;
+
+pub use fence_counter::FenceCounter;
+pub use queue::QueueState;
+pub use queues::Queues;
+pub use ring_writer::{Cursor, RingWriter, Words};
+pub use trace_log::Record;
