@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "sentinel_comm.h"
@@ -142,7 +143,7 @@ static void failures_are_counted(void) {
     const uint64_t bad[][5] = {
         {2, 0, 0, 0, 0},           {15, 0, 0, 0, 0},           {ADD + 1, 0, 0, 0, 0},
         {0xff, 0, 0, 0, 0},        {FILL, 0, 4, 1, 0},         {FILL, words + 2, 4, 1, 0},
-        {ADD, words, 0, words, 4}, {FILL, words, 1ULL << 32, 1, 0},
+        {ADD, words, 0, words, 4}, {FILL, words, 1ULL << 32, 1, 0}, {FILL, words, 4000000001ULL, 1, 0},
     };
     for (uint32_t i = 0; i < sizeof bad / sizeof *bad; i++) {
         complete((uint8_t)bad[i][0], bad[i][1], bad[i][2], bad[i][3], bad[i][4]);
@@ -259,6 +260,38 @@ static void exit_while_running(void) {
     for (int i = 0; i < 1000; i++) CHECK(nop(SIGNAL, 0) == i);
 }
 
+static void forked_child(void) {
+    int status;
+    start(0);
+    uint64_t word = allocate(4);
+    complete(FILL, word, 1, 1, 0);
+    if (fork() == 0) {
+        CHECK(sc_submit(FILL, SIGNAL, word, 1, 2, 0, 0) == SC_ERR_KERNEL_DEAD && strstr(sc_error(), "fork"));
+        CHECK(!sc_is_running() && sc_wait_fence(0, 2, 0) == SC_ERR_KERNEL_DEAD);
+        CHECK(sc_shutdown() == SC_ERR_KERNEL_DEAD);
+        _exit(0);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+    complete(FILL, word, 1, 3, 0);
+    CHECK(word_at(word) == 3 && stats().commands_processed == 2 && sc_shutdown() == SC_OK);
+}
+
+/* The CPU backend has no device to lose, and only starts again. */
+static void device_reset(void) {
+    for (uint32_t round = 0; round < 2; round++) {
+        start(0);
+        uint64_t word = allocate(4);
+        complete(FILL, word, 1, round, 0);
+        CHECK(word_at(word) == round);
+        if (on_gpu) {
+            CHECK(DRIVER("cuDevicePrimaryCtxReset_v2", (int))(0) == 0);
+            CHECK(!sc_is_running() && sc_fence_value(0) == 1 && stats().commands_processed == 1);
+            CHECK(nop(SIGNAL, 0) == SC_ERR_KERNEL_DEAD && strstr(sc_error(), "reset"));
+        } else release(word);
+        CHECK(sc_shutdown() == (on_gpu ? SC_ERR_KERNEL_DEAD : SC_OK));
+    }
+}
+
 #define SCENARIO(name) \
     if (argc == 2 && strcmp(argv[1], #name) == 0) return name(), 0
 
@@ -278,6 +311,8 @@ int main(int argc, char **argv) {
     SCENARIO(pinning);
     SCENARIO(beside_other_calls);
     SCENARIO(exit_while_running);
+    SCENARIO(forked_child);
+    SCENARIO(device_reset);
     fputs("no such scenario\n", stderr);
     return 2;
 }

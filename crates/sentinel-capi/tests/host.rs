@@ -22,13 +22,8 @@ const SCENARIOS: &[&str] = &[
     "pinning",
     "beside_other_calls",
     "exit_while_running",
-];
-
-/// What the Rust standard library and the CUDA backend need of a static link.
-const SYSTEM_LIBRARIES: &[&str] = &[
-    #[cfg(feature = "cuda")]
-    "-l:libcuda.so.1",
-    "-lm",
+    "forked_child",
+    "device_reset",
 ];
 
 /// A library that is beside this program, as cargo leaves it, or in a bundle's `lib`.
@@ -51,12 +46,9 @@ fn run(compiler: &[&str], library: &Path, backend: Backend, scenario: &str) -> R
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("host.c"), include_str!("host.c"))?;
     fs::write(folder.path().join("sentinel_comm.h"), include_str!("../include/sentinel_comm.h"))?;
-    let is_static = library.extension().is_some_and(|extension| extension == "a");
     succeeds(
         Command::new(compiler[0])
             .current_dir(&folder)
-            // The linker looks for the driver where the loader found it.
-            .env("LIBRARY_PATH", env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
             .args(&compiler[1..])
             .args([
                 "-Wall",
@@ -71,7 +63,7 @@ fn run(compiler: &[&str], library: &Path, backend: Backend, scenario: &str) -> R
             ])
             .args(["-x", "none"])
             .arg(library)
-            .args(if is_static { SYSTEM_LIBRARIES } else { &[] }),
+            .arg("-lm"),
     )?;
     succeeds(
         Command::new("timeout")

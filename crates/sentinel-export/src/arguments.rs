@@ -1,7 +1,7 @@
 //! From the four numbers that C gives to a command's fields.
 #![allow(unsafe_code)]
 
-use sentinel_host::{Error, Pod, Queue, Table, foreign};
+use sentinel_host::{Error, MAX_LEN, Pod, Queue, Table, foreign};
 use sentinel_kernel::{AtomicNumber, Atomics, In, InOut};
 
 /// The arguments of `sc_submit`, under the names that `export!` uses.
@@ -68,7 +68,7 @@ macro_rules! handles {
         impl<T: $bound> Handle for $handle<'_, T> {
             #[inline(always)]
             unsafe fn new(address: u64, count: u64) -> Result<Self, Rejection> {
-                if address == 0 || !address.is_multiple_of(align_of::<T>() as u64) || count > u32::MAX.into() {
+                if address == 0 || !address.is_multiple_of(align_of::<T>() as u64) || count > MAX_LEN as u64 {
                     return Err(Rejection::BadBuffer);
                 }
                 // SAFETY: promised by the caller.

@@ -26,20 +26,6 @@ pub fn backend() -> Status<Backend> {
 }
 
 /// Does as `cudaSetDevice` and then `cudaDeviceSynchronize` do.
-#[cfg(feature = "cuda")]
-pub fn select_and_synchronize(config: &Config) -> Status {
-    use sentinel_host::cust::context::{Context, CurrentContext};
-    use sentinel_host::cust::device::Device;
-
-    if config.backend == Backend::Cpu {
-        return Ok(());
-    }
-    let context = Device::get_device(config.device).and_then(Context::new);
-    // The program's memory lives in this context, and may outlive the bus.
-    context.map(std::mem::forget).and_then(|()| CurrentContext::synchronize()).map_err(cannot_start)
-}
-
-#[cfg(not(feature = "cuda"))]
-pub fn select_and_synchronize(_: &Config) -> Status {
-    Ok(())
+pub fn select_and_synchronize(&Config { backend, device, .. }: &Config) -> Status {
+    backend.select(device).and_then(|()| backend.synchronize(device)).map_err(cannot_start)
 }

@@ -9,8 +9,10 @@ use std::ffi::c_int;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use sentinel_host::Error;
+
 use crate::arguments::{Arguments, Commands};
-use crate::status::{Status, fail, guard, to_c};
+use crate::status::{Status, code, fail, guard, to_c};
 use crate::submitter::{Request, Submitter};
 use crate::watch::Watch;
 use crate::{SC_ERR_ALREADY_RUNNING, SC_ERR_NOT_INITIALIZED, SC_FLAG_FENCE_SIGNAL, SC_OK, ScStats};
@@ -100,6 +102,10 @@ impl<C: Commands> Interface<C> {
 
     pub unsafe fn shutdown(&self) -> c_int {
         let shutdown = |place: &mut Option<Submitter<C>>| {
+            // In a child, a thread that is gone may hold the watch's lock.
+            if let Some(Err(error @ Error::Forked)) = place.as_ref().map(|bus| bus.watch.check()) {
+                return Err(code(error));
+            }
             let closed = place.take().ok_or_else(no_bus).and_then(Submitter::close);
             self.publish(None);
             closed.map(|()| SC_OK)

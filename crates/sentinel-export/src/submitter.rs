@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use sentinel_host::{Bus, Cause, Config, Error, Nop, Scheduling, Table};
+use sentinel_host::{Bus, Cause, Config, Error, MAX_LEN, Nop, Scheduling, Table};
 
 use crate::arguments::{Arguments, Commands, Rejection, plain};
 use crate::status::{Status, cannot_start, code, fail, note};
@@ -67,6 +67,7 @@ impl<C: Commands> Submitter<C> {
         if self.watch.launched.get().is_some() {
             return Err(fail(SC_ERR_ALREADY_RUNNING, "the bus has already been launched"));
         }
+        self.watch.check().map_err(code)?;
         device::select_and_synchronize(self.bus.config())?;
         self.bus
             .set_state(plain(user_data))
@@ -164,7 +165,7 @@ impl<C: Commands> Submitter<C> {
             }
             Rejection::UnknownOpcode => note(format_args!("no handler has opcode {opcode:#04x}")),
             Rejection::BadBuffer => note(format_args!(
-                "a command with opcode {opcode:#04x} has a null or misaligned pointer, or a count of 2^32 or more"
+                "a command with opcode {opcode:#04x} has a null or misaligned pointer, or a count above {MAX_LEN}"
             )),
         }
         let is_taken =

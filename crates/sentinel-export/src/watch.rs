@@ -87,8 +87,13 @@ impl Watch {
         self.held.load(Acquire) + self.monitor.stats().pending as u32
     }
 
+    /// Fails if the bus can run no more commands.
+    pub fn check(&self) -> Result<(), Error> {
+        self.monitor.check()
+    }
+
     fn has_stopped(&self) -> bool {
-        self.monitor.check().is_err() || self.stopping.load(Acquire) && self.pending() == 0
+        self.check().is_err() || self.stopping.load(Acquire) && self.pending() == 0
     }
 
     pub fn is_running(&self) -> bool {
