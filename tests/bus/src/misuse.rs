@@ -228,3 +228,5 @@ twins! {
     right { table!(Ops { sentinel_ops::Sum = 7, sentinel_ops::Saxpy = 8 }); }
     wrong { table!(Ops { sentinel_ops::Sum = 7, sentinel_ops::Saxpy = 7 }); }
 }
+
+mod doors;

@@ -10,6 +10,8 @@ mod buffers;
 mod builds;
 mod commands;
 mod core;
+#[cfg(feature = "cuda")]
+mod device;
 mod ending;
 mod failures;
 mod fences;
@@ -20,6 +22,7 @@ mod neighbours;
 mod numbers;
 mod opening;
 mod panics;
+mod process;
 mod queues;
 mod residency;
 #[cfg(feature = "cuda")]
@@ -44,11 +47,12 @@ fn main() -> std::process::ExitCode {
         tracing::CASES,
         residency::CASES,
         ending::CASES,
+        process::CASES,
         model::CASES,
     ]
     .concat();
     #[cfg(feature = "cuda")]
-    let gpu_only = [neighbours::CASES, streams::CASES].concat();
+    let gpu_only = [device::CASES, neighbours::CASES, streams::CASES].concat();
     #[cfg(not(feature = "cuda"))]
     let gpu_only = Vec::new();
     rig::run([(Backend::Cpu, both.clone()), (Backend::Cuda, [both, gpu_only].concat())])

@@ -2,8 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use sentinel_bench::Graph;
+use sentinel_host::cust::context::legacy::{Context, ContextFlags};
+use sentinel_host::cust::device::Device;
+use sentinel_host::cust::stream::{Stream, StreamFlags};
+use sentinel_host::cust::sys;
 use sentinel_host::{Backend, Buffer, Error, Memory, Nop, Queue};
 use sentinel_suite::*;
 
@@ -21,6 +28,8 @@ cases![
     a_held_stream_needs_no_relaunch_from_the_host,
     each_held_stream_waits_only_for_its_own_command,
     a_loan_lasts_even_if_its_closure_panics,
+    a_loan_that_fails_has_waited_for_its_stream,
+    a_loan_that_cannot_be_waited_for_never_ends,
     the_cpu_backend_has_no_streams,
 ];
 
@@ -191,6 +200,43 @@ fn a_loan_lasts_even_if_its_closure_panics(rig: &Rig) -> Result {
     assert!(lent.is_err() && !buffer.is_idle());
     latch.open();
     assert_eq!(buffer.as_slice()?, [3; LEN]);
+    Ok(())
+}
+
+/// The bus's events cannot be recorded on a stream of another context.
+fn a_loan_that_fails_has_waited_for_its_stream(rig: &Rig) -> Result {
+    let mut bus = rig.open()?;
+    let (mut buffer, is_over) = (bus.pinned(&[0; LEN])?, Arc::new(AtomicBool::new(false)));
+    let _context = Context::create_and_push(ContextFlags::SCHED_AUTO, Device::get_device(0)?)?;
+    let (stream, flag) = (Stream::new(StreamFlags::DEFAULT, None)?, Arc::clone(&is_over));
+    let work = move || {
+        thread::sleep(10 * BRIEFLY);
+        flag.store(true, Ordering::Release);
+    };
+    let lent =
+        bus.lend(&stream, [buffer.slice_mut(..).into()], |_| stream.add_callback(Box::new(work)));
+    assert_error!(lent, Error::Driver { .. });
+    assert!(is_over.load(Ordering::Acquire) && buffer.is_idle());
+    Ok(bus.call(Nop)?.wait(patience())?)
+}
+
+fn a_loan_that_cannot_be_waited_for_never_ends(rig: &Rig) -> Result {
+    let (kernels, mut bus) = (Kernels::load()?, rig.open()?);
+    let (stream, mut buffer) = (kernels.stream(), bus.pinned(&[0; LEN])?);
+    Graph::capture(stream, || {
+        let refused = bus.lend(stream, [buffer.slice_mut(..).into()], |_| unreachable!());
+        assert_error!(refused, Error::Invalid(_), "being captured");
+        Ok(())
+    })?;
+    assert!(buffer.is_idle());
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the stream is live.
+    let capture = |_| unsafe { sys::cuStreamBeginCapture_v2(stream.as_inner(), mode) };
+    let lent = bus.lend(stream, [buffer.slice_mut(..).into()], capture);
+    // SAFETY: as above, and the pointer is a valid place for the graph.
+    unsafe { sys::cuStreamEndCapture(stream.as_inner(), &mut std::ptr::null_mut()) };
+    assert_error!(lent, Error::Invalid(_), "being captured");
+    assert!(!buffer.is_idle() && buffer.as_slice().is_err());
     Ok(())
 }
 
