@@ -1,11 +1,7 @@
 //! Finds or installs what the build needs beyond cargo, and points the shell at it. What the machine
 //! lacks comes from conda-forge and goes under target/tools.
 
-use std::{
-    env::{self, consts::ARCH},
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -16,43 +12,8 @@ pub fn has_gpu(sh: &Shell) -> bool {
     Path::new("/dev/nvidiactl").exists() || cmd!(sh, "nvidia-smi -L").output().is_ok()
 }
 
-/// Prepares to build the `cuda` feature, and to start its programs even without a driver.
+/// Prepares to build the `cuda` feature, which needs the source of `core`.
 pub fn cuda(sh: &Shell) -> Result<()> {
-    rust_src(sh)?;
-    // .cargo/config.toml names this folder to cust.
-    let links = folder("driver").join("lib64");
-    if !links.join("libcuda.so.1").exists() {
-        let library = driver_library(sh)?;
-        sh.remove_path(&links)?;
-        sh.create_dir(&links)?;
-        for name in ["libcuda.so", "libcuda.so.1"] {
-            symlink(&library, links.join(name))?;
-        }
-    }
-    if !has_gpu(sh) {
-        let inherited = sh.var_os("LD_LIBRARY_PATH");
-        let paths = inherited.iter().flat_map(env::split_paths).chain([links]);
-        sh.set_var("LD_LIBRARY_PATH", env::join_paths(paths)?);
-    }
-    Ok(())
-}
-
-/// The driver's library, or a stub of it that reports no driver.
-fn driver_library(sh: &Shell) -> Result<PathBuf> {
-    let installed = [
-        "/usr/local/cuda/lib64/stubs/libcuda.so",
-        &format!("/usr/lib/{ARCH}-linux-gnu/libcuda.so.1"),
-        "/usr/lib64/libcuda.so.1",
-    ];
-    match installed.iter().map(PathBuf::from).find(|path| path.exists()) {
-        Some(library) => Ok(library),
-        None => {
-            Ok(conda(sh, "cuda-stub", &["cuda-driver-dev", CUDA])?.join("lib/stubs/libcuda.so"))
-        }
-    }
-}
-
-fn rust_src(sh: &Shell) -> Result<()> {
     let library = "lib/rustlib/src/rust/library";
     let sysroot = PathBuf::from(cmd!(sh, "rustc --print=sysroot").read()?);
     if sh.var_os("SENTINEL_RUST_SRC").is_some()
