@@ -1,12 +1,8 @@
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::Pid;
+use sentinel_host::Scheduling;
 
 use crate::Error;
-use crate::error::During;
 
 /// Keeps the calling thread on one core.
 pub fn pin_thread(core: usize) -> Result<(), Error> {
-    let mut cores = CpuSet::new();
-    (cores.set(core).and_then(|()| sched_setaffinity(Pid::from_raw(0), &cores)))
-        .during(format!("pin a thread to core {core}"))
+    Ok(Scheduling { core, fifo: false }.apply()?)
 }

@@ -19,12 +19,9 @@ impl Pace {
             self.last_work = now;
             return;
         }
-        match now.saturating_duration_since(self.last_work).as_micros() {
-            0..20 => std::hint::spin_loop(),
-            20..1000 => thread::yield_now(),
-            1000..1_000_000 => thread::park_timeout(Duration::from_micros(100)),
-            _ => thread::park_timeout(Duration::from_millis(1)),
-        }
+        let idle = now.saturating_duration_since(self.last_work);
+        let nap = Duration::from_micros(if idle.as_secs() == 0 { 100 } else { 1000 });
+        sentinel_host::pause(idle, || thread::park_timeout(nap));
     }
 
     /// Rests without sleeping, for a transfer that moves only while it is polled.

@@ -3,6 +3,8 @@
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
+use sentinel_host::Backend;
+
 use super::Error;
 use crate::error::During;
 use crate::pin_thread;
@@ -22,10 +24,11 @@ pub(super) fn spawn<T: Send + 'static, Work: FnOnce()>(
     let thread = thread::Builder::new().name(name.into()).spawn(move || {
         let start = || {
             core.map(pin_thread).transpose()?;
-            Ok((gpu.map(make_current).transpose()?, prepare()?))
+            gpu.map(make_current).transpose()?;
+            prepare()
         };
         match start() {
-            Ok((_context, (value, work))) => {
+            Ok((value, work)) => {
                 drop(report.send(Ok(value)));
                 work();
             }
@@ -37,17 +40,8 @@ pub(super) fn spawn<T: Send + 'static, Work: FnOnce()>(
     value.map(|value| (value, thread))
 }
 
-#[cfg(feature = "cuda")]
-fn make_current(gpu: u32) -> Result<impl Sized, Error> {
-    use sentinel_host::cust::{context::Context, device::Device};
-    let context = Device::get_device(gpu).and_then(Context::new);
-    Ok(context.map_err(std::io::Error::other).during(format!("use GPU {gpu}"))?)
-}
-
-/// Only another crate's features can have given the bus a GPU. UCX then finds the context itself.
-#[cfg(not(feature = "cuda"))]
-fn make_current(_gpu: u32) -> Result<(), Error> {
-    Ok(())
+fn make_current(gpu: u32) -> Result<(), Error> {
+    Ok(Backend::Cuda.select(gpu).map_err(std::io::Error::other).during(format!("use GPU {gpu}"))?)
 }
 
 /// Waits for a thread, and passes its panic on.

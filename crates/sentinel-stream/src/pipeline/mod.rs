@@ -97,10 +97,6 @@ impl<T: Table> Pipeline<T> {
     /// A round is at most this many packets and bytes, so that the GPU starts on a backlog early.
     const ROUND_PACKETS: usize = 1024;
     const ROUND_BYTES: usize = 2 << 20;
-    /// With nothing to do, the thread spins for this long, then yields, and at last sleeps.
-    const SPIN: Duration = Duration::from_micros(20);
-    const YIELD: Duration = Duration::from_millis(1);
-
     /// Allocates all the memory that the pipeline will use, and a queue on each block of the bus.
     pub fn new(
         bus: &Bus<T>,
@@ -315,18 +311,17 @@ impl<T: Table> Pipeline<T> {
 
     /// Passes at most about `limit`, having had nothing to do for `idle`.
     fn rest(&mut self, idle: Duration, limit: Duration) -> Result<(), Error> {
-        if idle < Self::SPIN {
-            return Ok(());
-        }
-        if idle < Self::YIELD {
-            thread::yield_now();
-        } else if let Some(image) = self.complete.front() {
+        sentinel_host::pause(idle, || self.sleep(idle, limit)).unwrap_or(Ok(()))
+    }
+
+    fn sleep(&mut self, idle: Duration, limit: Duration) -> Result<(), Error> {
+        if let Some(image) = self.complete.front() {
             image.slot.wait()?;
         } else if !self.packets.wait_for_oldest_round()? {
             let nap = limit.min(idle / 8);
             match self.is_live() {
                 true => self.packets.wait_for_input(nap.min(Duration::from_millis(10))),
-                false => thread::sleep(nap.min(Self::YIELD)),
+                false => thread::sleep(nap.min(Duration::from_millis(1))),
             }
         }
         Ok(())
