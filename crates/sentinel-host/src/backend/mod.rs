@@ -57,6 +57,7 @@ impl Backend {
     }
 
     /// Fails if this backend would misread the table's commands. It needs no device.
+    #[cfg_attr(not(feature = "cuda"), expect(clippy::extra_unused_type_parameters))]
     pub(crate) fn check_table<T: Table>(self) -> Result<()> {
         #[cfg(feature = "cuda")]
         if self == Self::Cuda {
