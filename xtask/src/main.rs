@@ -3,8 +3,8 @@
 mod bench;
 mod bundle;
 mod cargo;
-mod chart;
 mod demo;
+mod figures;
 mod lint;
 mod packages;
 mod ptx;
@@ -37,12 +37,13 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
-    /// Leave each handler crate's PTX in target/ptx
+    /// Leave each handler crate's PTX in target/ptx, and report its registers and spills
     BuildPtx,
     /// Gather programs and tests for a GPU machine that has no Rust
     Bundle(bundle::Options),
-    /// Draw docs/benchmarks.svg from docs/benchmarks.json
-    Chart,
+    /// Fill in the manual's chart and tables from docs/benchmarks.json
+    #[command(alias = "chart")]
+    Figures,
     /// Run the static checks
     Lint {
         /// All of them by default
@@ -70,9 +71,9 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => demo::run(sh),
         Task::Test { arguments } => test::run(sh, &arguments),
         Task::Bench { arguments } => bench::run(sh, &arguments),
-        Task::BuildPtx => ptx::build(sh).map(drop),
+        Task::BuildPtx => ptx::run(sh),
         Task::Bundle(options) => bundle::run(sh, &options),
-        Task::Chart => chart::run(sh),
+        Task::Figures => figures::run(sh),
         Task::Lint { steps } => lint::run(sh, &steps),
         Task::Packages { steps } => packages::run(sh, &steps),
     }

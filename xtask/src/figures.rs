@@ -1,4 +1,4 @@
-//! `cargo xtask chart`: draws docs/benchmarks.svg from docs/benchmarks.json.
+//! `cargo xtask figures`: makes the manual's chart and tables say what docs/benchmarks.json does.
 
 use std::fmt::Write;
 
@@ -35,10 +35,34 @@ const LONGEST: f64 = 440.0;
 
 pub fn run(sh: &Shell) -> Result<()> {
     let rows: Value = serde_json::from_str(&sh.read_file("docs/benchmarks.json")?)?;
+    sh.write_file("docs/benchmarks.svg", chart(&rows)?)?;
+    let page = sh.read_file("docs/benchmarks.md")?;
+    let lines = page.lines().map(|line| Ok(with_figures(line, &rows)? + "\n"));
+    Ok(sh.write_file("docs/benchmarks.md", lines.collect::<Result<String>>()?)?)
+}
+
+fn figure(rows: &Value, row: &str) -> Result<f64> {
+    rows[row].as_f64().with_context(|| format!("there is no row {row}"))
+}
+
+/// A line of a table, in which each cell that names a row is followed by that row's figure.
+fn with_figures(line: &str, rows: &Value) -> Result<String> {
+    let mut cells: Vec<_> = line.split('|').map(str::to_owned).collect();
+    for i in 1..cells.len() {
+        let code = cells[i - 1].strip_prefix(" `").and_then(|cell| cell.strip_suffix("` "));
+        if let Some(row) = code.filter(|code| code.contains('.') && !code.contains(' ')) {
+            let figure = figure(rows, row)?;
+            let digits = usize::from(figure < 100.0) + usize::from(figure < 10.0);
+            cells[i] = format!(" {figure:.digits$} ");
+        }
+    }
+    Ok(cells.join("|"))
+}
+
+fn chart(rows: &Value) -> Result<String> {
     let (mut body, mut y) = (String::new(), 0);
     for (title, bars) in PANELS {
-        let figure = |row| rows[row].as_f64().with_context(|| format!("there is no row {row}"));
-        let figures = bars.iter().map(|&(_, row)| figure(row)).collect::<Result<Vec<_>>>()?;
+        let figures = bars.iter().map(|&(_, row)| figure(rows, row)).collect::<Result<Vec<_>>>()?;
         let scale = LONGEST / figures.iter().copied().fold(0.0, f64::max);
         y += LINE + 6;
         writeln!(body, r#"<text x="16" y="{y}" font-weight="bold">{title}</text>"#)?;
@@ -54,11 +78,10 @@ pub fn run(sh: &Shell) -> Result<()> {
         }
     }
     let height = y + LINE;
-    let svg = format!(
+    Ok(format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{height}" font-family="sans-serif" font-size="14">
 <rect width="100%" height="100%" fill="white"/>
 {body}</svg>
 "#
-    );
-    Ok(sh.write_file("docs/benchmarks.svg", svg)?)
+    ))
 }
