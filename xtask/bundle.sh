@@ -8,7 +8,8 @@ usage() {
 Usage: run [STEP]...        the steps below, or all of them
        run exec PROGRAM...  any command, with the bundle's programs and libraries at hand
 
-Steps: tests memcheck racecheck synccheck bench
+Steps: tests pinned memcheck racecheck synccheck bench
+       (pinned is the bus's suite again, with its rings in pinned memory)
 
 TIMEOUT     seconds that each program may take (600)
 FILTER      the tests to run (cuda:: for tests, cuda::core:: under the sanitizers)
@@ -33,7 +34,7 @@ run_tests() {
     local filter=${FILTER:-$1} status=0 ran=0 program log
     shift
     log=$(mktemp)
-    for program in "$bundle"/tests/*; do
+    for program in "$bundle"/tests/"${only:-}"*; do
         "$program" --list "$filter" >"$log" || status=1
         grep -q ': test$' "$log" || continue
         echo "-- ${program##*/}"
@@ -48,6 +49,7 @@ run_tests() {
 run_step() {
     case $1 in
     tests) run_tests cuda:: ;;
+    pinned) only=sentinel-suite SENTINEL_RING=pinned run_tests cuda:: ;;
     bench) limited sentinel-benches --backend cuda "${bench_args[@]}" ;;
     *) run_tests cuda::core:: compute-sanitizer --tool "$1" --error-exitcode 1 ;;
     esac
@@ -57,9 +59,9 @@ if [[ ${1:-} == exec ]]; then
     limited "${@:2}"
     exit
 fi
-(($#)) || set -- tests memcheck racecheck synccheck bench
+(($#)) || set -- tests pinned memcheck racecheck synccheck bench
 for step; do
-    [[ $step =~ ^(tests|memcheck|racecheck|synccheck|bench)$ ]] || { usage; exit 2; }
+    [[ $step =~ ^(tests|pinned|memcheck|racecheck|synccheck|bench)$ ]] || { usage; exit 2; }
 done
 
 failed=()

@@ -4,7 +4,7 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use sentinel_host::{Backend, Bus, DeviceInfo};
+use sentinel_host::{Backend, Bus, DeviceInfo, Memory};
 use sentinel_ops::Ops;
 
 use crate::backend::BackendArgs;
@@ -28,6 +28,8 @@ pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
     let mut bus = Bus::<Ops>::open_with(config).context("cannot open a bus")?;
     println!("ok    a bus opens in {:.0?}", start.elapsed());
+    let is_slower = device.backend == Backend::Cuda && bus.ring().memory == Memory::Pinned;
+    println!("{:6}the ring is in {}", if is_slower { "note" } else { "ok" }, bus.ring());
     check_vector_add(&mut bus)?;
     println!("ok    a vector add through the ring is right");
     bus.park(TIMEOUT).context("the kernel does not park")?;

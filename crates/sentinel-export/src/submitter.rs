@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use sentinel_host::{Bus, Cause, Config, Error, MAX_LEN, Nop, Scheduling, Table};
+use sentinel_host::{Bus, Cause, Config, Error, MAX_LEN, Memory, Nop, Scheduling, Table};
 
 use crate::arguments::{Arguments, Commands, Rejection, plain};
 use crate::status::{Status, cannot_start, code, fail, note};
@@ -46,6 +46,8 @@ impl<C: Commands> Submitter<C> {
             backend: device::backend()?,
             device: device.try_into().map_err(negative)?,
             capacity: (capacity as usize).next_power_of_two().max(2),
+            // Every handle from C is foreign.
+            ring: Some(Memory::Pinned),
             ..Config::default()
         };
         let bus = Bus::open_with_state(config, Zeroable::zeroed()).map_err(cannot_start)?;

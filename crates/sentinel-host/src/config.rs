@@ -6,6 +6,7 @@ use sentinel_kernel::wire::{MAX_LANES, WARP};
 
 use crate::backend::{Backend, DeviceInfo, Shape};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::os::Scheduling;
 
 /// The most packets in a ring, and the most commands in a trace.
@@ -24,6 +25,12 @@ pub struct Config {
     pub device: u32,
     /// Packets in each queue's ring: a power of two from 2 to 4,194,304. Default 4096.
     pub capacity: usize,
+    /// Where the rings lie. By default in device memory if the machine can write there, and else in
+    /// pinned memory; [`Queue::ring`](crate::Queue::ring) says which, and why. The CPU backend ignores it.
+    ///
+    /// A ring in device memory shortens a round trip, but a command with a [`foreign`](crate::foreign)
+    /// handle then costs the host about 150 ns. For streams of those, choose pinned memory.
+    pub ring: Option<Memory>,
     /// Lanes in each block: a multiple of 32 up to [`MAX_LANES`]. Default 256.
     pub lanes: u32,
     /// Blocks, each of which takes an SM: up to [`DeviceInfo::max_blocks`]. Default 1.
@@ -52,6 +59,7 @@ impl Default for Config {
             backend: Backend::default(),
             device: 0,
             capacity: 4096,
+            ring: None,
             lanes: 256,
             blocks: 1,
             scratch_bytes: 16 << 10,

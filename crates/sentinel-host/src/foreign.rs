@@ -5,7 +5,7 @@
 //! which it may do with commands still in the ring.
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -59,7 +59,9 @@ pub unsafe fn read_with_token<T: Pod, U: Pod, M>(
     len: usize,
     token: &Buffer<U, M>,
 ) -> In<'_, T> {
-    let tracker = token.slice(..).extent().tracker;
+    let tracker = ptr::from_ref(token.tracker()).cast();
+    // The host may write that memory at any time.
+    token.tracker().host_writes.note(false);
     // SAFETY: promised by the caller, and the handle borrows the tracker's buffer.
     unsafe { In::from_extent(Extent { tracker, ..extent::<T>(address, len) }) }
 }

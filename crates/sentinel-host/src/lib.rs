@@ -1,5 +1,5 @@
 //! The host side of the Sentinel bus: one kernel stays resident on the GPU, and commands reach it
-//! through a ring in pinned memory.
+//! through a ring that the host writes.
 //!
 //! Open a [`Bus`] on a table of handlers (see `sentinel-kernel`), make [`Buffer`]s, and
 //! [`submit`](Queue::submit) commands.
@@ -29,6 +29,7 @@
 // The public API.
 mod bus;
 pub mod foreign;
+mod inbox;
 mod monitor;
 mod queue;
 mod session;
@@ -68,6 +69,8 @@ pub use completion::{Completion, Ticket};
 pub use config::{Backoff, Config, Residency};
 pub use error::{Cause, Error, Failure, Result};
 pub use fence::Fence;
+#[doc(hidden)]
+pub use inbox::Inbox;
 pub use limits::{FENCES, MAX_REPLIES};
 pub use memory::Memory;
 pub use monitor::{Monitor, Stats};
@@ -76,5 +79,6 @@ pub use queue::{Queue, Wave};
 pub use reply::Reply;
 pub use sentinel_kernel::wire::{MAX_LANES, MAX_QUEUES};
 pub use sentinel_kernel::{MAX_LEN, Nop, Pod, Table};
+pub use state::RingPlacement;
 #[cfg(feature = "cuda")]
 pub use stream::Loan;

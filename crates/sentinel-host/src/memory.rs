@@ -1,6 +1,7 @@
 //! The two kinds of memory.
 
 use std::fmt;
+use std::str::FromStr;
 
 /// Where a buffer or a ring lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,5 +18,15 @@ impl fmt::Display for Memory {
             Self::Pinned => "pinned",
             Self::Device => "device",
         })
+    }
+}
+/// Reads what [`Display`](fmt::Display) writes.
+impl FromStr for Memory {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found =
+            [Self::Pinned, Self::Device].into_iter().find(|memory| memory.to_string() == name);
+        found.ok_or_else(|| format!("there is no memory {name:?}: use pinned or device"))
     }
 }

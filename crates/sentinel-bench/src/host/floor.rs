@@ -1,14 +1,13 @@
 //! `floor.*`: kernels that do nothing but answer, which no bus can beat.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use sentinel_host::cust::launch;
-use sentinel_host::{Buffer, Bus, Memory, Pinned};
-use sentinel_kernel::bytemuck::cast_slice;
+use sentinel_host::{Bus, Inbox, Memory};
 
 use super::ordinary::Ordinary;
 use super::run::{Run, TIMEOUT};
@@ -16,38 +15,6 @@ use super::timing::round_trips;
 use crate::handlers::Timed;
 
 const ROUNDS: u32 = 100_000;
-
-/// 64 bytes: four units, each of three words and a tag.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([[u32; 4]; 4]);
-
-/// The lines that the host writes and a kernel polls, in the kind of memory where a bus has its ring.
-struct Inbox {
-    words: Buffer<u32, Pinned>,
-    start: *mut Line,
-}
-
-impl Inbox {
-    fn new(bus: &Bus<Timed>, lines: usize) -> Result<Self> {
-        let mut words = bus.pinned_zeroed::<u32>(16 * lines)?;
-        Ok(Self { start: words.as_mut_slice()?.as_mut_ptr().cast(), words })
-    }
-
-    fn address(&self) -> u64 {
-        self.words.address()
-    }
-
-    #[inline]
-    fn write(&mut self, index: usize, line: &Line) {
-        assert!(16 * index < self.words.len());
-        let place = self.start.wrapping_add(index).cast::<AtomicU64>();
-        for (i, &word) in cast_slice(&line.0).iter().enumerate() {
-            // SAFETY: the line is in the buffer. A tag is stored after the words that it covers.
-            unsafe { &*place.add(i) }.store(word, Release);
-        }
-    }
-}
 
 pub fn measure(run: &mut Run, bus: &Bus<Timed>, kernels: &Ordinary) -> Result<()> {
     run.record("floor.echo.p50_us", echo(bus, kernels, "echo")?);
@@ -70,7 +37,7 @@ fn echo(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
         launch!(echo<<<1, 1, 0, stream>>>(ping.address(), pong.address(), u64::from(ROUNDS), data.address()))?;
         answer
     };
-    let mut send = |round| ping.write(0, &Line([[round, 0, 0, 0]; 4]));
+    let mut send = |round| ping.write(0, [[round, 0, 0, 0]; 4]);
     let deadline = Instant::now() + TIMEOUT;
     let trips = round_trips(ROUNDS as usize, |round| {
         send(round);
@@ -85,7 +52,8 @@ fn echo(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
 fn tagged(bus: &Bus<Timed>, kernels: &Ordinary, bytes: usize) -> Result<f64> {
     let (echo, stream) = (kernels.module.get_function("echo_tagged")?, &kernels.stream);
     let (lines, units) = (bytes.div_ceil(48), bytes.div_ceil(12));
-    let (mut request, mut words) = (Inbox::new(bus, lines)?, bus.pinned_zeroed::<u32>(4 * units)?);
+    let (mut request, mut words) =
+        (Inbox::new(bus, lines as u16)?, bus.pinned_zeroed::<u32>(4 * units)?);
     // SAFETY: as in `echo`. Both buffers have a unit for each thread.
     let answer = unsafe {
         let start = words.as_mut_slice()?.as_mut_ptr().cast::<[AtomicU32; 4]>();
@@ -93,8 +61,8 @@ fn tagged(bus: &Bus<Timed>, kernels: &Ordinary, bytes: usize) -> Result<f64> {
         std::slice::from_raw_parts(start, units)
     };
     let mut send = |value, tag| {
-        let line = Line([[value, value, value, tag]; 4]);
-        (0..lines).for_each(|index| request.write(index, &line));
+        let line = [[value, value, value, tag]; 4];
+        (0..lines).for_each(|index| request.write(index, line));
     };
     let deadline = Instant::now() + TIMEOUT;
     let trips = round_trips(ROUNDS as usize, |round| {

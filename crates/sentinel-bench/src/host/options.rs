@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use sentinel_host::Config;
+use sentinel_host::{Config, Memory};
 use serde_json::{Map, Value};
 
 use super::run::{Group, Run};
@@ -18,6 +18,9 @@ pub struct Options {
     /// Print one JSON object: each row's figure, and the device
     #[arg(long)]
     pub json: bool,
+    /// Where the rings lie [default: device memory if the CPU can write it]
+    #[arg(long, value_name = "device|pinned")]
+    pub ring: Option<Memory>,
 }
 
 /// The parser of `--only` for a program that has these groups.
@@ -32,7 +35,9 @@ impl Options {
         if cfg!(debug_assertions) {
             eprintln!("this is a debug build: use --release for figures that mean something");
         }
+        let config = Config { ring: self.ring, ..config };
         let (mut run, mut failed) = (Run { config, rows: Vec::new() }, Vec::new());
+        eprintln!("the ring is in {}", run.open(|_| {})?.ring());
         for group in groups {
             if self.only.is_empty() || self.only.iter().any(|name| name == group.name) {
                 eprintln!("measuring {}", group.name);

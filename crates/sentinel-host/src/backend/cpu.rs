@@ -10,7 +10,7 @@ use sentinel_kernel::Table;
 use sentinel_kernel::internal::CpuBlock;
 use sentinel_kernel::wire::Launch;
 
-use super::device::{Backend, Device, DeviceInfo, Shape};
+use super::device::{Backend, Device, DeviceInfo, Mapped, Shape};
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 
@@ -88,6 +88,10 @@ impl Device for Cpu {
     unsafe fn free(&self, _: Memory, address: u64, bytes: usize) {
         // SAFETY: promised by the caller.
         let _ = unsafe { munmap(address as *mut _, bytes) };
+    }
+
+    fn map(&self, _: usize) -> Result<Mapped> {
+        Err(Error::Unsupported("the CPU backend has no other".into()))
     }
 
     unsafe fn register(&self, start: *mut u8, _: usize) -> Result<u64> {

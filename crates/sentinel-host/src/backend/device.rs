@@ -59,6 +59,13 @@ pub struct Shape {
     pub scratch_bytes: usize,
 }
 
+/// The two addresses of memory that the host writes and the device reads.
+#[derive(Clone, Copy)]
+pub struct Mapped {
+    pub host: u64,
+    pub device: u64,
+}
+
 /// A device with one table's kernel loaded. Pinned memory has the same address on both sides.
 ///
 /// Each unsafe method needs its addresses to be live allocations of this device that nothing else
@@ -70,6 +77,10 @@ pub trait Device: Any + Send + Sync {
 
     /// May wait for every kernel on the device.
     unsafe fn free(&self, memory: Memory, address: u64, bytes: usize);
+
+    /// Zeroed device memory that lasts as long as this, and that the host can write with direct stores.
+    /// The host must never read it, which takes a trip over PCIe.
+    fn map(&self, bytes: usize) -> Result<Mapped>;
 
     /// Makes host memory visible to the device, and gives its address there.
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<u64>;

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use sentinel_kernel::Table;
 
-pub use device::{Backend, Device, DeviceInfo, Shape};
+pub use device::{Backend, Device, DeviceInfo, Mapped, Shape};
 
 use crate::error::{Error, Result};
 
@@ -28,7 +28,7 @@ mod cuda {
         describe(device).map(drop)
     }
 
-    pub use select as synchronize;
+    pub use {select as prepare_to_map, select as synchronize};
 }
 
 impl Backend {
@@ -64,6 +64,13 @@ impl Backend {
             return cuda::check_table::<T>();
         }
         Ok(())
+    }
+
+    /// Does the slow part of a described device's first [`Device::map`], which reports any failure.
+    pub(crate) fn prepare_to_map(self, device: u32) {
+        if self == Self::Cuda {
+            let _ = cuda::prepare_to_map(device);
+        }
     }
 
     /// Opens a device that has been described, with table `T` loaded.

@@ -29,7 +29,8 @@ impl Allocation {
     }
 
     fn within(pool: &Arc<Pool>, region: Arc<Region>, address: u64, bytes: usize) -> Self {
-        let lease = Some(Lease { region, tracker: Tracker::new(&pool.kernel.queues), bytes });
+        let tracker = Tracker::new(&pool.kernel.queues, region.memory);
+        let lease = Some(Lease { region, tracker, bytes });
         Self { address, lease, pool: Arc::clone(pool) }
     }
 
@@ -62,9 +63,16 @@ impl Allocation {
         })
     }
 
+    /// Waits until the host may write, as it then will to `bytes` of the memory.
     #[inline]
-    pub fn wait_to_write(&self) -> Result<()> {
-        self.wait(true).map(|()| self.tracker().supersede(&self.kernel().queues))
+    pub fn wait_to_write(&self, bytes: usize) -> Result<()> {
+        self.wait(true)?;
+        let Lease { region, tracker, bytes: all } = self.lease();
+        tracker.supersede(&self.kernel().queues);
+        if region.memory == Memory::Pinned && bytes > 0 {
+            tracker.host_writes.note(bytes == *all);
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Typed memory that commands and the host take turns with.
 
 mod allocation;
+mod host_writes;
 mod pool;
 mod slice;
 mod tracker;
@@ -18,6 +19,7 @@ use allocation::Allocation;
 pub(crate) use pool::Pool;
 pub use slice::{Anywhere, Pinned, Slice, SliceMut};
 pub(crate) use tracker::Origin;
+use tracker::Tracker;
 
 use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
@@ -56,6 +58,11 @@ impl<T: Pod, M> Buffer<T, M> {
 
     fn of(allocation: Allocation, len: usize) -> Self {
         Self { allocation, len, elements: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn tracker(&self) -> &Tracker {
+        self.allocation.tracker()
     }
 
     /// The number of elements.

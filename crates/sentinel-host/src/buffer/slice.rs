@@ -287,7 +287,7 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
     /// Overwrites the elements, once the commands that use the buffer have finished.
     pub fn copy_from(self, input: &[T]) -> Result<()> {
         self.0.expect_len(input.len())?;
-        self.0.allocation.wait_to_write()?;
+        self.0.allocation.wait_to_write(self.len() * size_of::<T>())?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe { self.0.transfer(Direction::ToDevice, self.0.address, input.as_ptr() as u64) }
     }
@@ -295,7 +295,7 @@ impl<'a, T: Pod, M> SliceMut<'a, T, M> {
     /// Zeroes the elements, once the commands that use the buffer have finished.
     pub fn zero(self) -> Result<()> {
         let (Slice { allocation, address, .. }, bytes) = (self.0, self.len() * size_of::<T>());
-        allocation.wait_to_write()?;
+        allocation.wait_to_write(bytes)?;
         // SAFETY: no command is using the elements, and the borrow is exclusive.
         unsafe {
             match allocation.memory() {
@@ -313,7 +313,7 @@ impl<'a, T: Pod> SliceMut<'a, T, Pinned> {
     /// The elements in place, once the commands that use the buffer have finished.
     #[inline]
     pub fn as_mut_slice(self) -> Result<&'a mut [T]> {
-        self.0.allocation.wait_to_write()?;
+        self.0.allocation.wait_to_write(self.len() * size_of::<T>())?;
         // SAFETY: the memory is the host's, no command is using it, and the borrow is exclusive.
         Ok(unsafe { slice::from_raw_parts_mut(self.0.address as *mut T, self.0.len) })
     }

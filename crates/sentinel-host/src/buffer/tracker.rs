@@ -9,6 +9,8 @@ use crossbeam_utils::CachePadded;
 use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::MAX_QUEUES;
 
+use super::host_writes::HostWrites;
+use crate::memory::Memory;
 use crate::state::{QueueState, Queues};
 
 /// In [`Tracker::home`]: another queue has used the buffer too.
@@ -38,6 +40,7 @@ pub struct Tracker {
     /// The address of the first queue that used the buffer, or 0.
     home: AtomicUsize,
     at_home: Use,
+    pub host_writes: HostWrites,
     /// The queues that have used it, a bit for each, set once there is a place for their use.
     users: AtomicU32,
     /// The bit of the home queue.
@@ -53,10 +56,12 @@ fn address<T>(value: &T) -> usize {
 }
 
 impl Tracker {
-    pub fn new(queues: &Queues) -> Box<Self> {
+    pub fn new(queues: &Queues, memory: Memory) -> Box<Self> {
         Box::new(Self {
             home: 0.into(),
             at_home: Use::default(),
+            // It may be a piece of a buffer that the host has written.
+            host_writes: HostWrites::new(memory == Memory::Pinned),
             users: 0.into(),
             home_user: 0.into(),
             bus: address(queues),
@@ -155,6 +160,17 @@ pub enum Origin<'a> {
 impl<'a> Origin<'a> {
     /// The `tracker` of foreign memory, which no real one is aligned like.
     pub const FOREIGN: *const () = ptr::without_provenance(1);
+
+    /// Whether a command with this handle must be kept behind the host's earlier stores.
+    #[inline(always)]
+    pub fn take_need_for_fence(extent: &Extent) -> bool {
+        // An empty part can be sent while all the rest is borrowed for writing.
+        extent.len != 0
+            && match Origin::of(extent) {
+                Origin::Buffer(tracker) => tracker.host_writes.take(),
+                Origin::Foreign | Origin::Handler => true,
+            }
+    }
 
     /// `extent` must be that of a live handle or loan.
     #[allow(unsafe_code)]

@@ -1,5 +1,6 @@
-//! Threads and processes.
+//! Threads, processes and the CPU.
 
+pub mod direct_store;
 mod fork;
 mod idle;
 mod scheduling;

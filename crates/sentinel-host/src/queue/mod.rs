@@ -26,7 +26,7 @@ use crate::memory::Memory;
 use crate::reply::Reply;
 use crate::residency::ResidentKernel;
 use crate::session::Session;
-use crate::state::QueueState;
+use crate::state::{QueueState, RingPlacement};
 
 /// A ring of commands with one producer. Its commands take effect in order, and each sees the
 /// writes of those before it.
@@ -89,6 +89,11 @@ impl<T: Table> Queue<T> {
     /// The settings that the bus was opened with.
     pub fn config(&self) -> &Config {
         &self.kernel().config
+    }
+
+    /// Which memory this queue's ring is in, and why.
+    pub fn ring(&self) -> &RingPlacement {
+        &self.producer.queue().placement
     }
 
     /// Sends a command, waiting up to [`Config::timeout`] for room in the

@@ -12,6 +12,7 @@ use super::producer::{Producer, WhenFull};
 use crate::buffer::Origin;
 use crate::completion::{Completion, Ticket};
 use crate::error::{Error, Result};
+use crate::os::direct_store;
 use crate::reply::Reply;
 use crate::state::{Cursor, Words};
 
@@ -41,7 +42,14 @@ impl Producer {
         };
         let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
         let (mut cursor, mut usual) = (self.ring.cursor(), self.has_room(control));
-        command.track(&mut |extent, _| usual &= self.is_sole_user(extent));
+        let mut needs_fence = false;
+        command.track(&mut |extent, _| {
+            usual &= self.is_sole_user(extent);
+            needs_fence |= cursor.is_direct() && Origin::take_need_for_fence(&extent);
+        });
+        if needs_fence {
+            direct_store::fence();
+        }
         if usual {
             command.track(&mut |extent, writes| {
                 if let Origin::Buffer(tracker) = Origin::of(&extent) {
@@ -106,6 +114,9 @@ impl Producer {
         // Its words may hold addresses that its handler's type does not show.
         let control = control.with(if opcode == 0 { 0 } else { Control::TOUCHES });
         self.reserve(control, when_full)?;
+        if opcode != 0 && self.ring.cursor().is_direct() {
+            direct_store::fence();
+        }
         let copy = |words: &mut [u32]| {
             words.iter_mut().zip(arguments).for_each(|(word, argument)| *word = argument)
         };

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use sentinel_kernel::Table;
@@ -15,6 +16,7 @@ use crate::backend::{Backend, Device, DeviceInfo};
 use crate::config::{Config, Residency};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
+use crate::memory::Memory;
 use crate::os::poll;
 use crate::state::Queues;
 
@@ -73,7 +75,14 @@ impl ResidentKernel {
         config.backend.check_table::<T>()?;
         let info = config.backend.describe(config.device)?;
         config.check(&info)?;
-        let heap = Heap::new(config.backend.open::<T>(config.device, config.shape())?);
+        let heap = Heap::new(thread::scope(|scope| {
+            // Vulkan starts while CUDA makes its context and compiles. Without the thread, it starts later.
+            if config.ring != Some(Memory::Pinned) {
+                let prepare = || config.backend.prepare_to_map(config.device);
+                let _ = thread::Builder::new().spawn_scoped(scope, prepare);
+            }
+            config.backend.open::<T>(config.device, config.shape())
+        })?);
         let launch_blocks = heap.device().launch_blocks();
         // A launch that blocks holds a lock of the driver's, which even an allocation needs.
         if launch_blocks && config.residency == Residency::Always {

@@ -17,7 +17,10 @@ use crate::os::sync::{AtomicBool, model};
 struct Bus {
     handshake: Handshake,
     signals: Signals,
+    /// The host's record of what it has written.
     head: HostWord,
+    /// Whether the packet is still on its way, so that the next launch does not find it.
+    in_flight: std::sync::atomic::AtomicBool,
     completed: HostWord,
     /// Takes the numbers of launches to the device, and 0 to end it.
     stream: Mutex<Sender<u64>>,
@@ -52,7 +55,9 @@ impl Bus {
     /// One launch: a look at the ring, and then it parks.
     fn serve(&self, number: u64) {
         assert_eq!(self.signals.ended.load() + 1, number);
-        self.completed.release(self.head.acquire());
+        if !self.in_flight.swap(false, Acquire) {
+            self.completed.release(self.head.acquire());
+        }
         self.progress.notify();
         self.signals.ended.release(number);
         self.tick.notify();
@@ -86,6 +91,7 @@ fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
             handshake: Handshake::new(launch_blocks).unwrap(),
             signals: Signals::default(),
             head: HostWord::default(),
+            in_flight: false.into(),
             completed: HostWord::default(),
             stream: Mutex::new(stream),
             wakeup: Notify::new(),
@@ -124,6 +130,14 @@ fn a_command_at_the_moment_of_parking_runs_with_no_further_call() {
 #[test]
 fn so_it_does_when_only_the_supervisor_may_launch() {
     check(2, true, Bus::submit);
+}
+
+#[test]
+fn so_does_one_whose_packet_reaches_device_memory_after_its_record() {
+    check(1, false, |bus| {
+        bus.in_flight.store(true, Release);
+        bus.submit();
+    });
 }
 
 #[test]

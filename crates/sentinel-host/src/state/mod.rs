@@ -2,6 +2,7 @@
 
 mod cache;
 mod fence_counter;
+mod placement;
 mod queue;
 mod queues;
 mod reply_cells;
@@ -9,6 +10,7 @@ mod ring_writer;
 mod trace_log;
 
 pub use fence_counter::FenceCounter;
+pub use placement::{RingPlacement, allocate_slots};
 pub use queue::QueueState;
 pub use queues::Queues;
 pub use ring_writer::{Cursor, RingWriter, Words};

@@ -8,18 +8,18 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 use sentinel_kernel::internal::HandlerInfo;
-use sentinel_kernel::wire::{
-    Cause, GROUP, Link, QueueEntry, Ring, Slot, Span, Status, Text, Trace,
-};
+use sentinel_kernel::wire::{Cause, GROUP, Link, QueueEntry, Ring, Span, Status, Text, Trace};
 
 use super::fence_counter::FenceCounter;
+use super::placement::{RingPlacement, allocate_slots};
 use super::reply_cells::ReplyCells;
 use super::trace_log::TraceLog;
 use crate::config::Config;
 use crate::error::{Error, Failure, Result};
 use crate::heap::{Heap, Permanent};
 use crate::limits::MAX_REPLIES;
-use crate::os::lock;
+use crate::memory::Memory;
+use crate::os::{direct_store, lock};
 
 /// A table's handlers, indexed by opcode.
 pub type Handlers = Arc<[Option<HandlerInfo>]>;
@@ -27,7 +27,9 @@ pub type Handlers = Arc<[Option<HandlerInfo>]>;
 /// One queue's ring and status. It outlives each [`Queue`](crate::Queue) that is given it.
 pub struct QueueState {
     pub index: usize,
+    /// At the host's address.
     pub ring: Ring,
+    pub placement: RingPlacement,
     pub status: Permanent<Status>,
     /// The position after the last packet submitted.
     pub head: CachePadded<AtomicU64>,
@@ -57,19 +59,24 @@ impl QueueState {
         handlers: Handlers,
     ) -> Result<(Self, QueueEntry)> {
         let spans = if config.trace == 0 { 0 } else { config.trace.next_power_of_two() };
+        let (slots, placement) = allocate_slots(heap, config, config.capacity)?;
+        let on_device = placement.memory == Memory::Device;
         // SAFETY: each type is made of atomic words, and each link is to permanent memory of the stated length.
         unsafe {
-            let slots = heap.permanent::<Slot>(config.capacity)?;
+            let ring = |at| {
+                Ring::new(Link::new(at), config.capacity as u32).in_device_memory_if(on_device)
+            };
             let spans = heap.permanent::<Span>(spans)?;
             let status = heap.permanent::<Status>(1)?.into_first();
             let entry = QueueEntry {
-                ring: Ring::new(Link::new(slots.address()), config.capacity as u32),
+                ring: ring(slots.device),
                 status: Link::new(status.address()),
                 trace: Trace { spans: Link::new(spans.address()), len: spans.len() as u64 },
             };
             let queue = Self {
                 index,
-                ring: entry.ring,
+                ring: ring(slots.host),
+                placement,
                 status,
                 head: Default::default(),
                 overhead: FenceCounter::new(config.capacity),
@@ -137,6 +144,8 @@ impl QueueState {
         self.spoiled_until.store(self.head(), Release);
         self.replies.spoil_after(position);
         self.status.acknowledged.release(self.status.progress.errors.acquire());
+        // A later command that fails must find this.
+        direct_store::fence();
     }
 
     /// Whether the command that ends at `end` came at or after a failure that was then acknowledged.

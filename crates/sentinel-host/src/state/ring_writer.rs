@@ -1,8 +1,12 @@
 //! The one writer of a ring.
+//!
+//! A ring in pinned memory takes ordinary stores, which the GPU sees in order. One in device memory
+//! takes direct stores, which may pass earlier ones, and the host never reads it. Either way, the
+//! queue's `head` in ordinary memory is the record of what has been written.
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -11,6 +15,7 @@ use sentinel_kernel::wire::{Control, Mirror, PACKET_WORDS, Ring};
 
 use super::cache;
 use super::queue::QueueState;
+use crate::os::direct_store::{self, Line};
 
 pub type Words = [u32; PACKET_WORDS];
 
@@ -35,6 +40,14 @@ pub struct Cursor {
     ring: Ring,
     pub head: u64,
     queue: NonNull<QueueState>,
+}
+
+impl Cursor {
+    /// Whether a packet can pass this thread's earlier stores, unless a fence lies between.
+    #[inline(always)]
+    pub fn is_direct(&self) -> bool {
+        self.ring.is_in_device_memory()
+    }
 }
 
 impl RingWriter {
@@ -86,11 +99,19 @@ impl RingWriter {
             }
             let control =
                 if index == 0 { control } else { Control::continuation(packets.len() - index) };
-            ring.write(head, control, words);
+            if cursor.is_direct() {
+                let slot = ptr::from_ref(ring.slot(head)).cast_mut().cast();
+                // SAFETY: only a CPU with the instruction gets such a ring, and a slot is a line of cells.
+                unsafe { direct_store::write(slot, &Line(ring.units(head, control, words))) };
+            } else {
+                ring.write(head, control, words);
+            }
             head += 1;
         }
-        // The GPU read this slot a lap ago, so the line is not ours.
-        cache::prepare_to_write(ring.slot(head + PREFETCH));
+        if !cursor.is_direct() {
+            // The GPU read this slot a lap ago, so the line is not ours.
+            cache::prepare_to_write(ring.slot(head + PREFETCH));
+        }
         self.head = head;
         queue.head.store(head, Release);
     }
@@ -98,6 +119,9 @@ impl RingWriter {
     /// Until `position` completes, moves the backlog out of this core's cache, which lets the GPU read
     /// it an eighth faster.
     pub fn demote_backlog(&mut self, position: u64) {
+        if self.ring.is_in_device_memory() {
+            return;
+        }
         let unread = mem::replace(&mut self.demoted, self.head).max(position)..self.head;
         // Newest first, since the oldest may be read before their turn comes.
         for packet in unread.rev().take_while(|_| self.queue.completed() < position) {
@@ -110,6 +134,9 @@ impl RingWriter {
     pub fn expedite(&self) {
         let (mirrors, last) = (&self.queue.status.mirrors, self.head.wrapping_sub(1));
         let pending = self.queue.note_wait(self.head);
+        if self.ring.is_in_device_memory() {
+            return;
+        }
         if pending == 1 {
             self.mirrored.store(true, Relaxed);
             mirrors.iter().for_each(|mirror| mirror.reflect(&self.ring, last));

@@ -137,16 +137,30 @@ pub struct Ring {
     slots: Link<Slot>,
     /// The capacity less one.
     mask: u32,
-    /// Its base-2 logarithm.
+    /// Its base-2 logarithm, and above that [`IN_DEVICE_MEMORY`](Self::IN_DEVICE_MEMORY).
     shift: u32,
 }
 
 impl Ring {
+    /// A bit that shifts ignore. It keeps a ring to 16 bytes, which load at once.
+    const IN_DEVICE_MEMORY: u32 = 32;
+
     /// A ring of `capacity` slots: a power of two up to 2²⁴, so that the low half of a position
     /// gives its slot and its lap tag.
     #[inline(always)]
     pub fn new(slots: Link<Slot>, capacity: u32) -> Self {
         Self { slots, mask: capacity - 1, shift: capacity.trailing_zeros() }
+    }
+
+    /// Says where the slots are. A ring in device memory is quick to poll, and has no mirrors.
+    pub fn in_device_memory_if(self, condition: bool) -> Self {
+        Self { shift: self.shift | if condition { Self::IN_DEVICE_MEMORY } else { 0 }, ..self }
+    }
+
+    /// Whether the slots are in the GPU's own memory.
+    #[inline(always)]
+    pub fn is_in_device_memory(&self) -> bool {
+        self.shift & Self::IN_DEVICE_MEMORY != 0
     }
 
     /// The number of slots.
@@ -164,7 +178,7 @@ impl Ring {
     /// The lap tag of the packet at `position`, in place. The first lap's differs from zeroed memory.
     #[inline(always)]
     pub fn lap(&self, position: u64) -> u32 {
-        (position as u32 >> self.shift).wrapping_add(1) << 24
+        (position as u32).wrapping_shr(self.shift).wrapping_add(1) << 24
     }
 
     /// Whether `unit`, read from the slot of `position`, belongs to that position's packet.
@@ -177,10 +191,22 @@ impl Ring {
     #[cfg(not(target_arch = "nvptx64"))]
     #[inline(always)]
     pub fn write(&self, position: u64, control: Control, words: &[u32; PACKET_WORDS]) {
-        let control = control.0 | self.lap(position);
-        let (words, _) = words.as_chunks::<UNIT_WORDS>();
-        for (unit, &[a, b, c]) in self.slot(position).units.iter().zip(words) {
-            unit.store([a, b, c, control]);
+        for (unit, words) in
+            self.slot(position).units.iter().zip(self.units(position, control, words))
+        {
+            unit.store(words);
         }
+    }
+
+    /// The units of the packet at `position`.
+    #[inline(always)]
+    pub fn units(
+        &self,
+        position: u64,
+        control: Control,
+        words: &[u32; PACKET_WORDS],
+    ) -> [[u32; 4]; 4] {
+        let (tag, &[a, b, c, d, e, f, g, h, i, j, k, l]) = (control.0 | self.lap(position), words);
+        [[a, b, c, tag], [d, e, f, tag], [g, h, i, tag], [j, k, l, tag]]
     }
 }

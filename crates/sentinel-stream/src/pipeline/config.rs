@@ -76,5 +76,12 @@ pub fn bus_config(backend: Backend) -> Config {
         // A lane is a coroutine, and fewer are faster.
         Backend::Cpu => (1, 32),
     };
-    Config { backend, blocks, lanes, ..Config::default() }
+    // Packets are foreign memory, and a ring in device memory would take a fence for each command.
+    Config {
+        backend,
+        blocks,
+        lanes,
+        ring: Some(sentinel_host::Memory::Pinned),
+        ..Config::default()
+    }
 }

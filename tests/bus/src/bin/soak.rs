@@ -45,7 +45,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let backend = if arguments.cpu { Backend::Cpu } else { Backend::Cuda };
     println!("On {}", backend.describe(0)?.name);
-    let config = Config { backend, timeout: patience(), ..Config::default() };
+    let config =
+        Config { backend, timeout: patience(), ring: sentinel_suite::ring(), ..Config::default() };
+    println!("The ring is in {}", Bus::<sentinel_suite::Tests>::open_with(config.clone())?.ring());
     let (commands, start) = (arguments.commands as u64, Instant::now());
     match arguments.mode {
         Mode::Model => beside_a_neighbour(backend, || model(config, arguments.seed, commands)),

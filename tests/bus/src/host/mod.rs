@@ -24,3 +24,8 @@ pub fn patience() -> Duration {
     });
     Duration::from_secs(*SECONDS)
 }
+
+/// Where `SENTINEL_RING` puts the rings, if it is set.
+pub fn ring() -> Option<sentinel_host::Memory> {
+    std::env::var("SENTINEL_RING").ok().map(|name| name.parse().expect("SENTINEL_RING"))
+}

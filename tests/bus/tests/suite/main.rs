@@ -25,6 +25,7 @@ mod panics;
 mod process;
 mod queues;
 mod residency;
+mod rings;
 #[cfg(feature = "cuda")]
 mod streams;
 mod tracing;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         residency::CASES,
         ending::CASES,
         process::CASES,
+        rings::CASES,
         model::CASES,
     ]
     .concat();

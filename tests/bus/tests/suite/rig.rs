@@ -37,7 +37,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn config(&self) -> Config {
-        Config { backend: self.backend, timeout: patience(), ..Config::default() }
+        Config {
+            backend: self.backend,
+            timeout: patience(),
+            ring: sentinel_suite::ring(),
+            ..Config::default()
+        }
     }
 
     pub fn open(&self) -> Result<Bus<Tests>> {

@@ -89,7 +89,7 @@ pub fn synchronize(device: u32) -> Result<()> {
 
 /// A share of a device's primary context, the one that the CUDA runtime and PyTorch use.
 pub struct Context {
-    device: CUdevice,
+    pub device: CUdevice,
     handle: CUcontext,
     /// A reset keeps the handle, and changes this.
     id: u64,

@@ -9,9 +9,10 @@ use sentinel_kernel::wire::{Launch, MAX_QUEUES};
 use super::describe::describe;
 use super::driver::{self, Context, CudaStream, NOT_READY, OUT_OF_MEMORY, Stream, call, checked};
 use super::graph::Graph;
+use super::mapped::Mapping;
 use super::module::Module;
 use super::pinned::{self, Pinning};
-use crate::backend::device::{Device, Shape};
+use crate::backend::device::{Device, Mapped, Shape};
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::os::lock;
@@ -21,6 +22,7 @@ pub struct Gpu {
     objects: ManuallyDrop<Objects>,
     context: Context,
     pinning: Pinning,
+    mappings: Mutex<Vec<Mapping>>,
     launch_blocks: bool,
     prints: bool,
 }
@@ -51,6 +53,7 @@ impl Gpu {
         };
         let gpu = Self {
             pinning: Pinning::of(device)?,
+            mappings: Mutex::default(),
             objects: ManuallyDrop::new(objects),
             context,
             launch_blocks: std::env::var_os("CUDA_LAUNCH_BLOCKING")
@@ -154,9 +157,12 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if let Ok(_entered) = self.context.enter() {
-            // SAFETY: not used again.
-            unsafe { ManuallyDrop::drop(&mut self.objects) };
+        if let Ok(entered) = self.context.enter() {
+            // SAFETY: none of them is used again.
+            unsafe {
+                lock(&self.mappings).drain(..).for_each(|mapping| mapping.close(&entered));
+                ManuallyDrop::drop(&mut self.objects);
+            }
         }
     }
 }
@@ -183,6 +189,13 @@ impl Device for Gpu {
                 sys::cuMemFree_v2(address);
             }
         }
+    }
+
+    fn map(&self, bytes: usize) -> Result<Mapped> {
+        let mapping = Mapping::new(&self.context.enter()?, self.context.device as u32, bytes)?;
+        let addresses = mapping.addresses();
+        lock(&self.mappings).push(mapping);
+        Ok(addresses)
     }
 
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<u64> {

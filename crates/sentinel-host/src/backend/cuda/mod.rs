@@ -8,11 +8,14 @@ mod entries;
 mod forwarders;
 mod gpu;
 mod graph;
+mod mapped;
 mod module;
 mod pinned;
+mod vulkan;
 
 pub use agreement::check as check_table;
 pub use cust;
 pub use describe::describe;
 pub use driver::{CudaStream, select, synchronize};
 pub use gpu::Gpu;
+pub use mapped::prepare as prepare_to_map;
