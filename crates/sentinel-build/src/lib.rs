@@ -113,7 +113,7 @@ impl Builder {
                 let Compiled { ir, code, sources } = root.compile(&compiler)?;
                 audit::check(&code)?;
                 audit::check_ir(&ir)?;
-                let code = narrow::truncate_before_stores(&code);
+                let code = narrow::correct(&code);
                 stamp::describe(self.sm, root.packages(), &sources)? + &brief::skip_clocks(&code)
             }
         };
