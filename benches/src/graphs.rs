@@ -18,7 +18,10 @@ fn measure(run: &mut Run) -> Result<()> {
     if !run.on_gpu() {
         return Ok(());
     }
-    let Some(kernels) = Ordinary::overlapping(run.config.device, kernels::PTX)? else {
+    // Rust has no launch bounds, and without them `ptxas` saves registers by delaying loads.
+    let ptx = kernels::PTX
+        .replace("matvec_param_2\n)\n", "matvec_param_2\n)\n.maxntid 256\n.minnctapersm 1\n");
+    let Some(kernels) = Ordinary::overlapping(run.config.device, &ptx)? else {
         eprintln!("skipping the graphs: this GPU has no programmatic dependent launch");
         return Ok(());
     };
@@ -27,7 +30,10 @@ fn measure(run: &mut Run) -> Result<()> {
     bus.park(TIMEOUT)?;
     run.record("graph.pdl_256.ns_per_op", blend(&bus, &kernels, 256)?);
     run.record("graph.pdl_65536.ns_per_op", blend(&bus, &kernels, 65_536)?);
-    run.record("graph.pdl_matvec.ns_per_op", matvec(&bus, &kernels)?);
+    let plain = matvec(&bus, &kernels, "matvec")?;
+    let prefetching = matvec(&bus, &kernels, "prefetching_matvec")?;
+    eprintln!("matvec takes {plain:.0} ns, and {prefetching:.0} with its weights prefetched");
+    run.record("graph.pdl_matvec.ns_per_op", plain.min(prefetching));
     Ok(())
 }
 
@@ -79,14 +85,14 @@ fn blend(bus: &Bus<Ops>, kernels: &Ordinary, len: usize) -> Result<f64> {
 }
 
 /// The matrices are stored whole, but are permutations, so that the result is exact.
-fn matvec(bus: &Bus<Ops>, kernels: &Ordinary) -> Result<f64> {
+fn matvec(bus: &Bus<Ops>, kernels: &Ordinary, name: &str) -> Result<f64> {
     const BF16_ONE: u16 = 0x3f80;
     let column = |matrix: usize, row: usize| (5 * row + 31 * matrix + 1) % SIDE;
     let mut weights = vec![0; MATRICES * SIDE * SIDE];
     for (i, row) in weights.chunks_mut(SIDE).enumerate() {
         row[column(i / SIDE, i % SIDE)] = BF16_ONE;
     }
-    let (matvec, stream) = (kernels.module.get_function("matvec")?, &kernels.stream);
+    let (matvec, stream) = (kernels.module.get_function(name)?, &kernels.stream);
     let (vectors, weights) = (Vectors::new(bus, SIDE)?, bus.upload(&weights)?);
     let graph = kernels.capture(|| {
         (0..STEPS).try_for_each(|step| {
