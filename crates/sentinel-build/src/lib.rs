@@ -17,13 +17,13 @@
 
 mod application;
 mod audit;
-mod brief;
 mod compiler;
 mod error;
 mod features;
 mod narrow;
 mod root;
 mod script;
+mod stack;
 mod stamp;
 mod target;
 
@@ -114,7 +114,7 @@ impl Builder {
                 audit::check(&code)?;
                 audit::check_ir(&ir)?;
                 let code = narrow::correct(&code);
-                stamp::describe(self.sm, root.packages(), &sources)? + &brief::skip_clocks(&code)
+                stamp::describe(self.sm, root.packages(), &sources)? + &stack::guard(&code)
             }
         };
         if let Some(folder) = script::folder("SENTINEL_PTX_OUT")? {

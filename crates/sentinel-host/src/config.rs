@@ -11,6 +11,7 @@ use crate::os::Scheduling;
 
 /// The most packets in a ring, and the most commands in a trace.
 const MAX_CAPACITY: usize = 1 << 22;
+const STACK_BYTES: std::ops::RangeInclusive<usize> = 256..=256 << 10;
 /// Below this, the kernel would spend its life being launched.
 const SHORTEST_LIMIT: Duration = Duration::from_micros(100);
 /// A GPU cannot sleep for longer at once.
@@ -39,6 +40,14 @@ pub struct Config {
     pub blocks: u32,
     /// Scratch memory in each block: up to [`DeviceInfo::max_scratch_bytes`]. Default 16 KiB.
     pub scratch_bytes: usize,
+    /// The stack for a lane's calls on a GPU, if the table's handlers recur or call by pointer: from
+    /// 256 bytes to 256 KiB. By default 24 KiB for recursion, and 2 KiB for pointers alone.
+    ///
+    /// CUDA reserves it for every thread that the GPU can hold, so each KiB takes 264 MiB of an H100.
+    pub stack_bytes: Option<usize>,
+    /// Keep to the patterns of PTX's memory model even on Hopper with an x86-64 host, where the
+    /// dispatcher otherwise takes two shortcuts. Default false.
+    pub strict_ordering: bool,
     /// When the kernel leaves the GPU.
     pub residency: Residency,
     /// Pauses between polls of an idle ring. By default there are none.
@@ -63,6 +72,8 @@ impl Default for Config {
             lanes: 256,
             blocks: 1,
             scratch_bytes: 16 << 10,
+            stack_bytes: None,
+            strict_ordering: false,
             residency: Residency::default(),
             backoff: None,
             timeout: Duration::from_secs(30),
@@ -154,7 +165,8 @@ impl Default for Backoff {
 
 impl Config {
     pub(crate) fn shape(&self) -> Shape {
-        Shape { blocks: self.blocks, lanes: self.lanes, scratch_bytes: self.scratch_bytes }
+        let Self { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering, .. } = *self;
+        Shape { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering }
     }
 
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
@@ -176,6 +188,8 @@ impl Config {
             format!(
                 "a block on {name} cannot have {scratch_bytes} bytes of scratch memory: use at most {max_scratch_bytes}"
             )
+        } else if let Some(bytes) = self.stack_bytes.filter(|bytes| !STACK_BYTES.contains(bytes)) {
+            format!("a lane cannot have a stack of {bytes} bytes: use {STACK_BYTES:?}")
         } else if trace > MAX_CAPACITY {
             format!("a trace of {trace} packets is too long: use at most {MAX_CAPACITY}")
         } else if self.residency.renewal() < SHORTEST_LIMIT / 3 {

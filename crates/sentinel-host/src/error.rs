@@ -125,7 +125,8 @@ pub struct Failure {
     pub opcode: u32,
     /// Why it failed.
     pub cause: Cause,
-    /// The message of the handler's `Fault`.
+    /// The message of the handler's `Fault` or, on the CPU backend, of its panic. For lanes at
+    /// different barriers, the place of the second.
     pub message: String,
     /// The code of the handler's `Fault`.
     pub code: u32,
@@ -148,6 +149,7 @@ impl fmt::Display for Failure {
             Cause::Returned => {
                 write!(f, "{handler} said \"{message}\" (code {code}) at {file}:{line}")
             }
+            Cause::Panicked if file.is_empty() => write!(f, "{handler} stopped"),
             Cause::Panicked => write!(f, "{handler} panicked at {file}:{line}"),
             Cause::Diverged => {
                 write!(f, "not every lane of {handler} reached the barrier at {file}:{line}")
@@ -155,6 +157,9 @@ impl fmt::Display for Failure {
             Cause::UnknownOpcode => write!(f, "the table has no handler with opcode {opcode}"),
             Cause::Dependency => write!(f, "it depends on queue {opcode}, which has a failure"),
         }?;
+        if self.cause != Cause::Returned && !message.is_empty() {
+            write!(f, ": {message}")?;
+        }
         match self.count {
             0 | 1 => Ok(()),
             count => write!(f, " (and {} later ones failed)", count - 1),

@@ -6,7 +6,7 @@ use core::cell::UnsafeCell;
 
 use bytemuck::cast;
 
-use crate::arch::{AtomicAccess, Update};
+use crate::arch::{self, Access, AtomicAccess, Update};
 
 /// A GPU's atomic addition of `f32` flushes subnormals to zero. With an addend this large, a
 /// subnormal is rounded away in any case, and none can result.
@@ -26,7 +26,8 @@ impl<T: AtomicAccess + Ord> AtomicInteger for T {}
 ///
 /// Each access is atomic but orders nothing else. Lanes see each other's writes after a barrier,
 /// and in later commands. A lane must not spin on a value that another has yet to write: the CPU
-/// backend runs lanes one after another between barriers.
+/// backend runs lanes one after another between barriers. It fails a command in which one lane
+/// [`set`](Self::set)s a scratch word that another reads or updates, with no barrier between.
 #[repr(transparent)]
 pub struct Atomic<T>(UnsafeCell<T>);
 
@@ -35,27 +36,33 @@ unsafe impl<T: AtomicNumber> Sync for Atomic<T> {}
 
 impl<T: AtomicNumber> Atomic<T> {
     /// Reads the value.
+    #[track_caller]
     #[inline(always)]
     pub fn get(&self) -> T {
-        T::load(&self.0)
+        // SAFETY: an `Atomic` is only ever part of a buffer or of scratch memory.
+        unsafe { T::load(self.cell(Access::Get)) }
     }
 
     /// Writes the value.
+    #[track_caller]
     #[inline(always)]
     pub fn set(&self, value: T) {
-        T::store(&self.0, value);
+        // SAFETY: as in `get`.
+        unsafe { T::store(self.cell(Access::Set), value) }
     }
 
     /// Adds `value` and returns the old value. Integers wrap.
+    #[track_caller]
     #[inline(always)]
     pub fn fetch_add(&self, value: T) -> T {
         match (&value as &dyn Any).downcast_ref::<f32>() {
             Some(&small) if small.abs() < NEVER_FLUSHED => self.add_exactly(small),
-            _ => T::update(&self.0, Update::Add, value),
+            _ => self.update(Update::Add, value),
         }
     }
 
     /// `T` is `f32`.
+    #[track_caller]
     #[inline(always)]
     fn add_exactly(&self, value: f32) -> T {
         let mut old = self.get();
@@ -71,15 +78,32 @@ impl<T: AtomicNumber> Atomic<T> {
     }
 
     /// Writes `value` and returns the old value.
+    #[track_caller]
     #[inline(always)]
     pub fn swap(&self, value: T) -> T {
-        T::update(&self.0, Update::Swap, value)
+        self.update(Update::Swap, value)
     }
 
     /// Writes `value` if the old value has the bits of `expected`, and returns the old value.
+    #[track_caller]
     #[inline(always)]
     pub fn compare_and_swap(&self, expected: T, value: T) -> T {
-        T::compare_and_swap(&self.0, expected, value)
+        // SAFETY: as in `get`.
+        unsafe { T::compare_and_swap(self.cell(Access::Get), expected, value) }
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn update(&self, update: Update, value: T) -> T {
+        // SAFETY: as in `get`.
+        unsafe { T::update(self.cell(Access::Get), update, value) }
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn cell(&self, access: Access) -> &UnsafeCell<T> {
+        arch::check_access(self.0.get().cast(), access);
+        &self.0
     }
 }
 
@@ -87,9 +111,10 @@ macro_rules! integer_updates {
     ($(#[$doc:meta] $name:ident = $update:ident;)*) => {
         impl<T: AtomicInteger> Atomic<T> {$(
             #[$doc]
+            #[track_caller]
             #[inline(always)]
             pub fn $name(&self, value: T) -> T {
-                T::update(&self.0, Update::$update, value)
+                self.update(Update::$update, value)
             }
         )*}
     };

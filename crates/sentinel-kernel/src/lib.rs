@@ -39,6 +39,7 @@ extern crate std;
 
 mod arch;
 mod atomic;
+mod block;
 #[cfg(target_arch = "nvptx64")]
 mod clock_check;
 mod command;
@@ -64,10 +65,11 @@ pub use table::{Serves, Table};
 /// What the macros and `sentinel-host` need, and handlers do not.
 #[doc(hidden)]
 pub mod internal {
-    #[cfg(not(target_arch = "nvptx64"))]
-    pub use crate::arch::CpuBlock;
-    pub use crate::arch::{SHARED_OFFSET, print_line};
+    pub use crate::arch::print_line;
+    pub use crate::block::BLOCK_BYTES;
     pub use crate::command::{Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo};
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub use crate::dispatch::CpuBlock;
     #[cfg(target_arch = "nvptx64")]
     pub use crate::dispatch::run;
     pub use crate::table::{HandlerInfo, Visitor};

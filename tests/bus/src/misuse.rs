@@ -230,3 +230,77 @@ twins! {
 }
 
 mod doors;
+
+// The kernel's hidden items, and the traits that only it may implement.
+twins! {
+    "use sentinel_kernel::{*, internal::*, width::{Together, Width}, wire::*};
+    #[derive(Clone, Copy, Pod, Zeroable)]
+    #[bytemuck(crate = \"sentinel_kernel::bytemuck\")]
+    #[repr(C)]
+    struct Own;",
+    "fn main() {}",
+
+    a_width_of_ones_own: E0277
+    right { fn kind<W: Width>() -> Kind { W::KIND } }
+    wrong { impl Width for Own { const KIND: Kind = Kind::Grid; } }
+
+    barriers_for_a_grid: E0117
+    right { fn meet<W: Together>(team: &Team<W>) { team.barrier() } }
+    wrong { impl Together for width::Grid {} }
+
+    a_scope_of_ones_own: E0277
+    right { fn place(lanes: &impl Scope) -> (usize, usize) { lanes.place() } }
+    wrong { impl Scope for Own { type State = (); const KIND: Kind = Kind::Block; fn place(&self) -> (usize, usize) { (0, 1) } } }
+
+    a_scope_from_another_lanes_context: E0133
+    right { fn narrow(lanes: &Block) -> Thread { unsafe { Scope::new(lanes.context()) } } }
+    wrong { fn narrow(lanes: &Block) -> Thread { Scope::new(lanes.context()) } }
+
+    an_atomic_number_of_ones_own: E0277
+    right { fn get<T: AtomicNumber>(cell: &Atomic<T>) -> T { cell.get() } }
+    wrong { impl AtomicNumber for Own {} }
+
+    an_atomic_access_to_a_local: E0133
+    right { fn get<T: AtomicNumber>(cell: &core::cell::UnsafeCell<T>) -> T { unsafe { T::load(cell) } } }
+    wrong { fn get<T: AtomicNumber>(cell: &core::cell::UnsafeCell<T>) -> T { T::load(cell) } }
+
+    an_atomic_on_the_stack: E0423
+    right { fn keep(_: &Atomic<u32>) {} }
+    wrong { fn make() -> Atomic<u32> { Atomic(0.into()) } }
+
+    a_float_of_ones_own: E0277
+    right { fn root<F: math::Float>(x: F) -> F { math::sqrt(x) } }
+    wrong { impl math::Float for Own {} }
+
+    a_handle_from_an_address: E0133
+    right { fn forge(extent: Extent) -> In<'static, u8> { unsafe { In::from_extent(extent) } } }
+    wrong { fn forge(extent: Extent) -> In<'static, u8> { In::from_extent(extent) } }
+
+    decoding_a_field: E0133
+    right { fn again<'a>(words: &mut Decoder<'a>) -> InOut<'a, u8> { unsafe { Argument::decode(words) } } }
+    wrong { fn again<'a>(words: &mut Decoder<'a>) -> InOut<'a, u8> { Argument::decode(words) } }
+
+    decoding_a_command: E0133
+    right { fn again(words: &mut Decoder) -> Nop { unsafe { Command::decode(words) } } }
+    wrong { fn again(words: &mut Decoder) -> Nop { Command::decode(words) } }
+
+    claiming_that_a_table_serves_a_command: E0200
+    right { unsafe impl Serves<Own> for sentinel_ops::Ops { const HANDLER: HandlerInfo = <Self as Serves<Nop>>::HANDLER; } }
+    wrong { impl Serves<Own> for sentinel_ops::Ops { const HANDLER: HandlerInfo = <Self as Serves<Nop>>::HANDLER; } }
+
+    a_link_to_any_address: E0133
+    right { fn ring() -> Ring { Ring::new(unsafe { Link::new(64) }, 2) } }
+    wrong { fn ring() -> Ring { Ring::new(Link::new(64), 2) } }
+
+    following_a_link: E0624
+    right { fn follow(link: Link<u8>) -> u64 { link.address() } }
+    wrong { fn follow(link: Link<u8>) -> u8 { *link.get() } }
+
+    sending_a_reply_anywhere: E0624
+    right { fn send(to: ReplyTo) -> u64 { to.cell } }
+    wrong { fn send(to: ReplyTo) { unsafe { to.send(0u32) } } }
+
+    running_a_block: E0133
+    right { fn run(mut block: CpuBlock, launch: Launch) { unsafe { block.run::<sentinel_ops::Ops>(launch) } } }
+    wrong { fn run(mut block: CpuBlock, launch: Launch) { block.run::<sentinel_ops::Ops>(launch) } }
+}

@@ -51,12 +51,15 @@ pub struct DeviceInfo {
     pub watchdog: bool,
 }
 
-/// The size of a bus's launches.
+/// The settings that a bus's kernel is compiled and launched with.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "some are for a GPU alone"))]
 pub struct Shape {
     pub blocks: u32,
     pub lanes: u32,
     pub scratch_bytes: usize,
+    pub stack_bytes: Option<usize>,
+    pub strict_ordering: bool,
 }
 
 /// The two addresses of memory that the host writes and the device reads.

@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
-use sentinel_kernel::wire::{Context, Desk, Link, QueueEntry, Settings, Signals};
+use sentinel_kernel::wire::{BlockState, Context, Link, QueueEntry, Settings, Signals};
 
 use crate::backend::Backend;
 use crate::config::Config;
@@ -41,7 +41,9 @@ impl LaunchContext {
             };
             let settings = Settings {
                 signals: Link::new(context.signals.address()),
-                desks: Link::new(heap.permanent_on_device(blocks as usize * size_of::<Desk>())?),
+                block_states: Link::new(
+                    heap.permanent_on_device(blocks as usize * size_of::<BlockState>())?,
+                ),
                 state: Link::new(context.state),
                 blocks: blocks.into(),
                 scratch_bytes: scratch_bytes as u64,

@@ -185,7 +185,10 @@ impl QueueState {
             handler: handler.map_or("", |handler| handler.name),
             opcode,
             cause,
-            message: text(&record.message),
+            message: match record.other_line.load() {
+                0 => text(&record.message),
+                line => format!("others waited at {}:{line}", text(&record.other_file)),
+            },
             code: record.code.load() as u32,
             file: text(&record.file),
             line: record.line.load() as u32,

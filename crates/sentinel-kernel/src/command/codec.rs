@@ -2,9 +2,26 @@
 
 use bytemuck::Pod;
 
-use super::{Extent, Fingerprint};
-use crate::dispatch::{Packet, Staged};
+use super::fingerprint::Fingerprint;
+use crate::block::{Packet, Staged};
 use crate::wire::{PACKET_WORDS, UNIT_WORDS};
+
+/// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
+/// past the end.
+pub const MAX_LEN: usize = 4_000_000_000;
+
+/// A run of elements, with no claim on them.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    /// The device address of the first.
+    pub address: u64,
+    /// Their number, at most [`MAX_LEN`].
+    pub len: u32,
+    /// The host's record of who uses them, which is null in a handle that was decoded.
+    ///
+    /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
+    pub tracker: *const (),
+}
 
 /// A field of a command: any [`Pod`] value, a buffer handle, or a [`List`](super::List).
 ///

@@ -5,25 +5,8 @@ use core::slice;
 
 use bytemuck::Pod;
 
-use super::{Argument, Decoder, Encoder, Fingerprint, Share};
+use super::{Argument, Decoder, Encoder, Extent, Fingerprint, Share};
 use crate::{Atomic, AtomicNumber, Scope};
-
-/// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
-/// past the end.
-pub const MAX_LEN: usize = 4_000_000_000;
-
-/// A run of elements, with no claim on them.
-#[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    /// The device address of the first.
-    pub address: u64,
-    /// Their number, at most [`MAX_LEN`].
-    pub len: u32,
-    /// The host's record of who uses them, which is null in a handle that was decoded.
-    ///
-    /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
-    pub tracker: *const (),
-}
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident, $bound:ident, writes: $writes:literal) => {
@@ -52,6 +35,13 @@ macro_rules! handle {
             #[inline(always)]
             pub fn is_empty(&self) -> bool {
                 self.0.len == 0
+            }
+
+            #[inline(always)]
+            fn elements(&self) -> *mut T {
+                // On the CPU backend, a handler could open a bus and make handles of its own.
+                assert!(self.0.tracker.is_null(), "the handle did not come with the command");
+                self.0.address as *mut T
             }
         }
 
@@ -121,7 +111,7 @@ impl<'a, T: Pod> In<'a, T> {
         'a: 's,
     {
         // SAFETY: a scope exists only while its command runs, and then nothing writes these.
-        unsafe { slice::from_raw_parts(self.0.address as *const T, self.len()) }
+        unsafe { slice::from_raw_parts(self.elements(), self.len()) }
     }
 }
 
@@ -135,7 +125,7 @@ impl<'a, T: Pod> InOut<'a, T> {
         let (lane, count) = lanes.place();
         // SAFETY: the running command has the elements to itself. Each lane has one copy of this
         // handle, spent here, and one scope, whose index no other lane has.
-        unsafe { Share::new(self.0.address as *mut T, self.len(), lane, count) }
+        unsafe { Share::new(self.elements(), self.len(), lane, count) }
     }
 
     /// All the elements, for a handler that runs on one lane.
@@ -146,7 +136,7 @@ impl<'a, T: Pod> InOut<'a, T> {
         'a: 's,
     {
         // SAFETY: as in `share`, with one lane.
-        unsafe { slice::from_raw_parts_mut(self.0.address as *mut T, self.len()) }
+        unsafe { slice::from_raw_parts_mut(self.elements(), self.len()) }
     }
 }
 
@@ -159,6 +149,6 @@ impl<'a, T: AtomicNumber> Atomics<'a, T> {
     {
         // SAFETY: `Atomic<T>` is a transparent `T`, and while the command runs every access to
         // these elements is through one.
-        unsafe { slice::from_raw_parts(self.0.address as *const Atomic<T>, self.len()) }
+        unsafe { slice::from_raw_parts(self.elements().cast(), self.len()) }
     }
 }

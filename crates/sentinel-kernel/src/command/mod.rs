@@ -13,9 +13,9 @@ use bytemuck::Pod;
 use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
-pub use codec::{Argument, Decoder, Encoder};
+pub use codec::{Argument, Decoder, Encoder, Extent, MAX_LEN};
 pub use fingerprint::Fingerprint;
-pub use handles::{Atomics, Extent, In, InOut, MAX_LEN};
+pub use handles::{Atomics, In, InOut};
 pub use list::List;
 pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
 pub use share::{Owned, Share};

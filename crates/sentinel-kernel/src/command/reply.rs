@@ -8,7 +8,7 @@ use crate::wire::{Link, PACKET_WORDS, Slot, UNIT_WORDS};
 pub const MAX_REPLY_BYTES: usize = 4 * PACKET_WORDS;
 
 /// A place in pinned memory for one reply. Each unit carries a tag, so it needs no fence.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(transparent)]
 pub struct ReplyCell(Slot);
 

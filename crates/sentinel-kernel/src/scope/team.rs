@@ -1,34 +1,71 @@
 //! What lanes that can wait for each other do together.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Add;
 use core::panic::Location;
 
 use bytemuck::Pod;
 
-use super::width::Together;
-use super::{Seat, place};
+use super::width::{Together, Width};
+use crate::arch;
+use crate::atomic::{Atomic, AtomicNumber};
+use crate::block::lane_sync::{self, Site};
+use crate::block::{self, Arrivals, LaneContext, block_memory};
 use crate::wire::{Kind, WARP};
-use crate::{Atomic, AtomicNumber, arch, dispatch};
 
-/// A block folds this many columns side by side, then their results.
-const COLUMNS: u32 = 16;
+/// The warps of a default block, whose results are loaded together.
+const USUAL_WARPS: u32 = 8;
+
+/// Why lanes wait for each other.
+#[derive(Clone, Copy)]
+enum Operation {
+    Barrier = 1,
+    Reduce,
+    Exchange,
+}
 
 /// The lanes of a thread, a warp or a block.
 ///
-/// Every lane must reach each barrier and reduction. If some return, fail or panic instead, the
-/// others go no further and the command fails.
+/// Every lane must reach the same barriers and reductions, at the same places in the source. If some
+/// go to another, or return, fail or panic instead, the command fails.
 #[repr(transparent)]
 pub struct Team<W> {
-    pub(super) seat: Seat,
+    context: Cell<LaneContext>,
     /// A raw pointer, so that no other thread can borrow a lane's identity.
     width: PhantomData<*const W>,
 }
 
-impl<W> Team<W> {
+impl<W: Width> Team<W> {
     #[inline(always)]
-    pub(super) fn new(seat: Seat) -> Self {
-        Self { seat, width: PhantomData }
+    pub(super) fn new(context: LaneContext) -> Self {
+        Self { context: Cell::new(context), width: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn context(&self) -> LaneContext {
+        self.context.get()
+    }
+
+    /// This lane's index, and the number of lanes.
+    #[inline(always)]
+    pub(super) fn place(&self) -> (u32, u32) {
+        let LaneContext { lane, lanes, block, blocks, .. } = self.context();
+        match W::KIND {
+            Kind::Thread | Kind::Wait => (0, 1),
+            Kind::Warp => (lane % WARP, WARP),
+            Kind::Block => (lane, lanes),
+            Kind::Grid => (block * lanes + lane, blocks * lanes),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The running command must have every lane of that width around this one.
+    #[inline(always)]
+    pub(super) unsafe fn with_width<V>(&self) -> &Team<V> {
+        // SAFETY: a `Team` is a transparent context at any width.
+        unsafe { &*core::ptr::from_ref(self).cast() }
     }
 }
 
@@ -36,23 +73,22 @@ impl<W: Together> Team<W> {
     /// This lane's index in the team.
     #[inline(always)]
     pub fn index(&self) -> usize {
-        place(W::KIND, &self.seat).0 as usize
+        self.place().0 as usize
     }
 
     /// The number of lanes in the team.
     #[inline(always)]
     pub fn count(&self) -> usize {
-        place(W::KIND, &self.seat).1 as usize
+        self.place().1 as usize
     }
 
     /// Waits for every lane. Each then sees what the others wrote before.
     #[track_caller]
     #[inline(always)]
     pub fn barrier(&self) {
-        match W::KIND {
-            Kind::Warp => dispatch::meet_warp(Location::caller()),
-            Kind::Block => dispatch::meet_block(self.seat, Location::caller()),
-            _ => {}
+        let site = self.meet_warp::<()>(Operation::Barrier);
+        if W::KIND == Kind::Block {
+            self.meet_block(site, None);
         }
     }
 
@@ -62,14 +98,14 @@ impl<W: Together> Team<W> {
     /// even part of that.
     #[inline(always)]
     pub fn scratch<T: AtomicNumber>(&self) -> &[Atomic<T>] {
-        let Seat { lane, lanes, scratch_bytes, .. } = self.seat;
+        let LaneContext { lane, lanes, scratch_bytes, .. } = self.context();
         let size = self.count() as u32;
         // A thread's part lies within its warp's, since a wave runs the two scopes side by side.
         let bytes = match W::KIND {
             Kind::Block => scratch_bytes,
             _ => scratch_bytes / lanes / 8 * 8 * size,
         };
-        let start = arch::scratch().wrapping_add((lane / size * bytes) as usize);
+        let start = block::scratch().wrapping_add((lane / size * bytes) as usize);
         // SAFETY: the part lies within the block's scratch memory and is aligned to 8. Any bits are
         // a valid number, and every access is atomic.
         unsafe { core::slice::from_raw_parts(start.cast(), bytes as usize / size_of::<T>()) }
@@ -82,27 +118,31 @@ impl<W: Together> Team<W> {
     #[track_caller]
     #[inline(always)]
     pub fn reduce<T: Pod>(&self, value: T, combine: impl Fn(T, T) -> T) -> T {
-        let (index, count) = place(W::KIND, &self.seat);
-        let fold = |first: u32, step: u32, end: u32| {
-            let (mut total, mut next) = (self.posted(first), first + step);
-            while next < end {
-                total = combine(total, self.posted(next));
-                next += step;
+        if W::KIND == Kind::Thread {
+            return value;
+        }
+        let site = self.meet_warp::<T>(Operation::Reduce);
+        // Four values at a time take three trips through the shuffle unit, where pairs take five.
+        let four = |[a, b, c, d]: [T; 4]| combine(combine(a, b), combine(c, d));
+        let value = four(shuffle(value, 4, [0, 1, 2, 3]));
+        let value = four(shuffle(value, 16, [0, 4, 8, 12]));
+        let [low, high] = shuffle(value, WARP, [0, 16]);
+        let value = combine(low, high);
+        if W::KIND == Kind::Warp {
+            return value;
+        }
+        let (arrivals, warps) =
+            (self.meet_block(site, Some(to_bits(value))), self.place().1 / WARP);
+        let mut total = from_bits(arrivals.value(0).get());
+        for warp in 1..USUAL_WARPS {
+            let value = from_bits(arrivals.value(warp).get());
+            if warp < warps {
+                total = combine(total, value);
             }
-            total
-        };
-        self.post(value);
-        self.barrier();
-        let total = if W::KIND == Kind::Block {
-            if index < COLUMNS {
-                self.post(fold(index, COLUMNS, count));
-            }
-            self.barrier();
-            fold(0, 1, COLUMNS)
-        } else {
-            fold(0, 1, count.min(WARP))
-        };
-        self.barrier();
+        }
+        for warp in USUAL_WARPS..warps {
+            total = combine(total, from_bits(arrivals.value(warp).get()));
+        }
         total
     }
 
@@ -129,25 +169,60 @@ impl<W: Together> Team<W> {
     #[inline(always)]
     pub fn exchange<T: Pod>(&self, value: T, from: usize) -> T {
         assert!(from < self.count(), "the team has no such lane");
-        self.post(value);
-        self.barrier();
-        let value = self.posted(from as u32);
-        self.barrier();
-        value
+        let site = self.meet_warp::<T>(Operation::Exchange);
+        match W::KIND {
+            Kind::Warp => shuffle(value, WARP, [from as u32])[0],
+            Kind::Block => {
+                let workers = &block_memory().workers;
+                workers.posted(self.place().0).set(to_bits(value));
+                self.meet_block(site, None);
+                let theirs = from_bits(workers.posted(from as u32).get());
+                self.meet_block(site, None);
+                theirs
+            }
+            _ => value,
+        }
+    }
+
+    /// Starts an operation on a `T`, at the caller's place.
+    #[track_caller]
+    #[inline(always)]
+    fn meet_warp<T>(&self, operation: Operation) -> Site {
+        let variant = u32::from(W::KIND == Kind::Block) | (size_of::<T>() as u32) << 1;
+        let site = Site::new(Location::caller(), operation as u32 | variant << 3);
+        if W::KIND != Kind::Thread {
+            lane_sync::meet_warp(site);
+        }
+        site
     }
 
     #[inline(always)]
-    fn post<T: Pod>(&self, value: T) {
-        const { assert!(size_of::<T>() <= 8, "lanes exchange values of at most 8 bytes") };
-        let mut bits = 0u64;
-        bytemuck::bytes_of_mut(&mut bits)[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(&value));
-        arch::block_memory().posted(self.seat.lane).set(bits);
+    fn meet_block(&self, site: Site, value: Option<u64>) -> Arrivals<'static> {
+        let mut context = self.context();
+        let arrivals = lane_sync::meet_block(&mut context, site, value);
+        self.context.set(context);
+        arrivals
     }
+}
 
-    #[inline(always)]
-    fn posted<T: Pod>(&self, index: u32) -> T {
-        let bits = arch::block_memory().posted(self.seat.lane - self.index() as u32 + index).get();
-        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bits)[..size_of::<T>()])
-    }
+/// The values of the lanes `from`, counted within the caller's aligned `group` of lanes.
+#[inline(always)]
+fn shuffle<T: Pod, const N: usize>(value: T, group: u32, from: [u32; N]) -> [T; N] {
+    let mut values = [T::zeroed(); N];
+    let theirs = arch::shuffle(to_bits(value), size_of::<T>(), group, from);
+    values.iter_mut().zip(&theirs).for_each(|(value, &bits)| *value = from_bits(bits));
+    values
+}
+
+#[inline(always)]
+fn to_bits<T: Pod>(value: T) -> u64 {
+    const { assert!(size_of::<T>() <= 8, "lanes exchange values of at most 8 bytes") };
+    let mut bits = 0u64;
+    bytemuck::bytes_of_mut(&mut bits)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+    bits
+}
+
+#[inline(always)]
+fn from_bits<T: Pod>(bits: u64) -> T {
+    bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bits)[..size_of::<T>()])
 }

@@ -1,8 +1,9 @@
 //! What a bus keeps in device memory, so that its kernel can park and be launched again.
 
-use super::{DeviceWord, Line, Link, Ring, Signals, Slot, Span, Status};
-use crate::arch::Beacon;
-use crate::fault::Faults;
+use super::fault_log::FaultLog;
+use super::packet::{Ring, Slot};
+use super::status::{Line, Signals, Span, Status};
+use crate::arch::{DeviceWord, Link, ProgressWord};
 
 /// The most queues that a bus can have.
 pub const MAX_QUEUES: usize = 32;
@@ -12,8 +13,6 @@ pub const WARP: u32 = 32;
 pub const SERVICE_THREADS: u32 = WARP * (1 + FETCH_WARPS);
 /// The most lanes that a block can have beside its service threads.
 pub const MAX_LANES: u32 = 1024 - SERVICE_THREADS;
-/// The shared memory that each block needs before its scratch memory.
-pub const BLOCK_BYTES: usize = size_of::<crate::dispatch::BlockMemory>();
 
 /// The most packets that one poll looks for.
 pub const GROUP: u32 = 16;
@@ -24,6 +23,10 @@ pub(crate) const FETCH_WARPS: u32 = 4;
 pub(crate) const WARP_BATCH: u32 = 72;
 /// The most packets that are fetched at once.
 pub(crate) const BATCH: u32 = FETCH_WARPS * WARP_BATCH;
+/// The packets in one of a block's two buffers: a batch, and room for a mark after it.
+pub(crate) const BUFFER: u32 = BATCH + 1;
+/// The packets in both buffers. A packet's place among them is called `at`.
+pub(crate) const BUFFERED: u32 = 2 * BUFFER;
 
 /// Everything that a launch is given by address. All but `settings` starts zeroed.
 #[repr(C)]
@@ -42,7 +45,7 @@ pub struct Context {
     pub(crate) starved: DeviceWord,
     /// How often the current launch has ended short of its goal. While that is not 0, it runs again.
     pub(crate) repeats: DeviceWord,
-    pub(crate) crew: Crew,
+    pub(crate) grid: GridState,
 }
 
 /// The fixed settings of a bus.
@@ -54,7 +57,7 @@ pub struct Settings {
     /// The table's state value.
     pub state: Link<u8>,
     /// One for each block.
-    pub desks: Link<Desk>,
+    pub block_states: Link<BlockState>,
     /// Blocks in a launch.
     pub blocks: u64,
     /// Scratch memory in each block.
@@ -71,12 +74,15 @@ pub struct Settings {
     pub backoff_last_ns: u64,
 }
 
+/// A place for a fault of each command in a block's buffers.
+pub(crate) type BlockFaults = FaultLog<{ BUFFERED as usize }>;
+
 /// One block's own part of device memory. It starts zeroed.
 #[repr(C)]
-pub struct Desk {
+pub struct BlockState {
     /// The place in the block's buffers before which the workers have finished.
-    pub(crate) progress: Beacon,
-    pub(crate) faults: Faults,
+    pub(crate) progress: ProgressWord,
+    pub(crate) faults: BlockFaults,
 }
 
 /// Where one queue lives in pinned memory.
@@ -142,10 +148,10 @@ pub const REPEATER: &str = "sentinel_repeater";
 
 /// How the blocks of one launch find each other. The last block to leave zeroes the words.
 #[repr(C)]
-pub(crate) struct Crew {
-    /// Blocks that have started, and a flag once the roll is closed.
-    pub roll: DeviceWord,
-    /// Blocks that made the roll.
+pub(crate) struct GridState {
+    /// Blocks that have started, and a flag once it is too late to join.
+    pub started: DeviceWord,
+    /// Blocks that started in time.
     pub present: DeviceWord,
     /// Those of them that have had a turn at their queues.
     pub served: DeviceWord,

@@ -1,13 +1,13 @@
 //! Copies of the one command that the host is waiting for, which give the kernel more lines to poll.
 
-use super::{Control, Slot};
+use super::packet::{Control, Slot};
 
 /// The mirrors of each queue.
 pub const MIRRORS: usize = 2;
 
 /// A copy of a whole, ordinary command. In place of the packet count and the lap, its tags have the
 /// low bits of its position.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(transparent)]
 pub struct Mirror(pub(crate) Slot);
 
@@ -25,7 +25,7 @@ impl Mirror {
     /// Copies the packet at `position`, the only one that has not completed, unless it is special.
     #[cfg(not(target_arch = "nvptx64"))]
     #[inline(always)]
-    pub fn reflect(&self, ring: &super::Ring, position: u64) {
+    pub fn reflect(&self, ring: &super::packet::Ring, position: u64) {
         for (copy, unit) in self.0.units.iter().zip(&ring.slot(position).units) {
             let [a, b, c, control] = unit.load();
             if !Control(control).has(Control::SPECIAL) {
@@ -37,6 +37,6 @@ impl Mirror {
     /// Makes it stand for no position.
     #[cfg(not(target_arch = "nvptx64"))]
     pub fn clear(&self) {
-        self.0.units.iter().for_each(super::Unit::clear_tag);
+        self.0.units.iter().for_each(|unit| unit.store([0; 4]));
     }
 }

@@ -3,6 +3,7 @@
 //! This is the contract between `sentinel-host` and the dispatcher; handlers need none of it.
 
 mod context;
+mod fault_log;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod mirror;
@@ -10,7 +11,9 @@ mod packet;
 mod status;
 
 pub use crate::arch::{DeviceWord, HostWord, Link, Unit};
+pub use crate::fault::Cause;
 pub use context::*;
+pub(crate) use fault_log::*;
 pub use mirror::*;
 pub use packet::*;
 pub use status::*;

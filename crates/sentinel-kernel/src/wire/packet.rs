@@ -4,7 +4,7 @@
 //! ends in the same control word, whose lap tag tells a fresh unit from the one that the slot held a
 //! lap ago. Slots are never cleared, and the kernel polls the next slot itself, not a head index.
 
-use super::{Link, Unit};
+use crate::arch::{Link, Unit};
 
 /// Argument words in one 16-byte unit.
 pub const UNIT_WORDS: usize = 3;
@@ -120,7 +120,7 @@ impl Control {
 }
 
 /// One packet's place in memory that another processor reads.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C, align(64))]
 pub struct Slot {
     /// Three argument words and a tag word each.

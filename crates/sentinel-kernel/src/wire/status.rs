@@ -1,11 +1,11 @@
 //! The words in pinned memory through which the kernel answers. Each has one writer, and words
 //! with different writers share no cache line.
 
-use super::{HostWord, MIRRORS, Mirror};
-use crate::arch::opaque;
+use super::mirror::{MIRRORS, Mirror};
+use crate::arch::{HostWord, opaque};
 
 /// Keeps a value on a cache line, and an adjacent-line prefetch pair, of its own.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C, align(128))]
 pub struct Line<T>(pub T);
 
@@ -18,7 +18,7 @@ impl<T> core::ops::Deref for Line<T> {
 }
 
 /// The words that steer a bus's launches, which are numbered from 1.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct Signals {
     /// Host: launches up to this number should park.
@@ -28,7 +28,7 @@ pub struct Signals {
 }
 
 /// One queue's progress and failures.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct Status {
     /// Kernel: what has completed.
@@ -57,7 +57,7 @@ impl Status {
 }
 
 /// What a waiter spins on.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct Progress {
     /// The position up to which packets have completed.
@@ -74,31 +74,15 @@ impl Progress {
     }
 }
 
-/// Why a command failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Cause {
-    /// A lane returned a [`Fault`](crate::Fault).
-    Returned = 1,
-    /// A lane panicked.
-    Panicked = 2,
-    /// Some lanes waited at a barrier or reduction that others never reached.
-    Diverged = 3,
-    /// The table has no handler with the command's opcode.
-    UnknownOpcode = 4,
-    /// The command waited for another queue, which had failed by then.
-    Dependency = 5,
-}
-
 /// The details of one failure.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct FailureRecord {
     /// The position of the command's first packet.
     pub position: HostWord,
-    /// Its opcode. For a [`Cause::Dependency`], the other queue's index.
+    /// Its opcode. For a failed dependency, the other queue's index.
     pub opcode: HostWord,
-    /// A [`Cause`].
+    /// A [`Cause`](crate::fault::Cause).
     pub cause: HostWord,
     /// The handler's own code.
     pub code: HostWord,
@@ -108,10 +92,14 @@ pub struct FailureRecord {
     pub file: Text,
     /// The handler's own message.
     pub message: Text,
+    /// If not 0, the line in `other_file` of a second barrier that lanes waited at.
+    pub other_line: HostWord,
+    /// That barrier's source file.
+    pub other_file: Text,
 }
 
 /// The last 256 bytes of a string, padded with zeros.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct Text([HostWord; 32]);
 
@@ -135,7 +123,7 @@ impl Text {
 }
 
 /// When a traced command ran, in nanoseconds of the device's clock.
-#[derive(Default)]
+#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
 #[repr(C)]
 pub struct Span {
     /// The position after its first packet.

@@ -20,6 +20,10 @@ pub enum Mistake {
     Leave,
     /// Waits at a barrier of its own.
     Loiter,
+    /// Takes a sum of its own in place of the others' second reduction.
+    Stray,
+    /// Panics while it combines two values of a reduction that all lanes take part in.
+    Choke,
 }
 
 impl Mistake {
@@ -46,7 +50,13 @@ impl<W: Teamed> Handler for Misbehave<'_, W> {
         if among_barriers != 0 {
             team.sum(index);
         }
-        if (first..end).contains(&index) {
+        let is_guilty = (first..end).contains(&index);
+        if mistake == Mistake::Choke as u32 {
+            team.reduce(
+                index,
+                |a, b| if is_guilty { unreachable!("asked to choke") } else { a ^ b },
+            );
+        } else if is_guilty {
             if mistake == Mistake::Fail as u32 {
                 return Err(Fault::new("asked to fail").with_code(index));
             } else if mistake == Mistake::Panic as u32 {
@@ -54,6 +64,9 @@ impl<W: Teamed> Handler for Misbehave<'_, W> {
             } else if mistake == Mistake::Overrun as u32 {
                 black_box(self.plot[self.claimed.len() + end as usize + 4]);
             } else if mistake == Mistake::Leave as u32 {
+                return Ok(());
+            } else if mistake == Mistake::Stray as u32 {
+                black_box(team.sum(1000u32));
                 return Ok(());
             } else {
                 team.barrier();

@@ -145,6 +145,7 @@ fn each_kind_of_failure_leaves_the_bus_working(rig: &Rig) -> Result {
             (Mistake::Panic.by(0..20, false), Cause::Panicked),
             (Mistake::Panic.by(0..32, true), Cause::Panicked),
             (Mistake::Leave.by(0..1, true), Cause::Diverged),
+            (Mistake::Stray.by(0..20, true), Cause::Diverged),
             (Mistake::Loiter.by(last..last + 1, false), Cause::Diverged),
         ] {
             // A thread has nobody to disagree with.

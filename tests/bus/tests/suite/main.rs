@@ -10,6 +10,7 @@ mod buffers;
 mod builds;
 mod commands;
 mod core;
+mod debugging;
 #[cfg(feature = "cuda")]
 mod device;
 mod ending;
@@ -26,6 +27,7 @@ mod process;
 mod queues;
 mod residency;
 mod rings;
+mod stack;
 #[cfg(feature = "cuda")]
 mod streams;
 mod tracing;
@@ -43,6 +45,7 @@ fn main() -> std::process::ExitCode {
         fences::CASES,
         failures::CASES,
         panics::CASES,
+        stack::CASES,
         queues::CASES,
         futures::CASES,
         tracing::CASES,
@@ -57,5 +60,6 @@ fn main() -> std::process::ExitCode {
     let gpu_only = [device::CASES, neighbours::CASES, streams::CASES].concat();
     #[cfg(not(feature = "cuda"))]
     let gpu_only = Vec::new();
-    rig::run([(Backend::Cpu, both.clone()), (Backend::Cuda, [both, gpu_only].concat())])
+    let on_cpu = [&both, debugging::CASES].concat();
+    rig::run([(Backend::Cpu, on_cpu), (Backend::Cuda, [both, gpu_only].concat())])
 }

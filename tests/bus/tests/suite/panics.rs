@@ -12,6 +12,8 @@ cases![
     lane_37_overruns_before_a_barrier,
     any_lanes_of_any_scope_may_panic,
     lanes_that_disagree_about_a_barrier_fail,
+    lanes_at_different_barriers_fail_with_both_places,
+    a_lane_may_panic_inside_a_reduction,
     the_rest_of_a_wave_runs_once,
     other_queues_run_once_beside_panics,
     nothing_but_panics_are_each_counted,
@@ -76,6 +78,38 @@ fn lanes_that_disagree_about_a_barrier_fail(rig: &Rig) -> Result {
                 assert_eq!(failure.cause, Cause::Diverged);
                 assert_points_to(&failure, barrier);
             }
+        }
+    }
+    Ok(())
+}
+
+fn lanes_at_different_barriers_fail_with_both_places(rig: &Rig) -> Result {
+    let source = include_str!("../../src/handlers/mistakes.rs");
+    let place = |code| {
+        let line = source.lines().position(|line| line.contains(code)).expect("in the source");
+        format!("mistakes.rs:{}", line + 1)
+    };
+    let mut bus = rig.open_with(|config| (config.blocks, config.lanes) = (2, 96))?;
+    for scope in [Scope::Warp, Scope::Block, Scope::Grid] {
+        let team = scope.team(bus.config());
+        for guilty in groups(team).filter(|guilty| guilty.len() < team as usize) {
+            for (mistake, own) in [(Mistake::Stray, "sum(1000"), (Mistake::Loiter, ".barrier()")] {
+                let failure = survive(&mut bus, scope, mistake.by(guilty.clone(), true))?;
+                assert_eq!(failure.cause, Cause::Diverged);
+                let names = |code| failure.to_string().contains(&place(code));
+                assert!(names(own) && names("team.any("), "{failure}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn a_lane_may_panic_inside_a_reduction(rig: &Rig) -> Result {
+    let mut bus = rig.open_with(|config| (config.blocks, config.lanes) = (2, 96))?;
+    for (scope, more) in [(Scope::Warp, true), (Scope::Block, false), (Scope::Grid, true)] {
+        for guilty in groups(scope.lanes(bus.config())) {
+            let failure = survive(&mut bus, scope, Mistake::Choke.by(guilty, more))?;
+            assert_points_to(&failure, "asked to choke");
         }
     }
     Ok(())

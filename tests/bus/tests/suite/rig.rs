@@ -41,6 +41,7 @@ impl Rig {
             backend: self.backend,
             timeout: patience(),
             ring: sentinel_suite::ring(),
+            strict_ordering: env::var_os("SENTINEL_STRICT").is_some(),
             ..Config::default()
         }
     }

@@ -11,6 +11,7 @@ mod graph;
 mod mapped;
 mod module;
 mod pinned;
+mod specialize;
 mod vulkan;
 
 pub use agreement::check as check_table;

@@ -7,24 +7,23 @@ use cust::sys::{
     self, CUDA_KERNEL_NODE_PARAMS, CUfunction, CUfunction_attribute, CUjit_option, CUlimit,
     CUmodule,
 };
-use sentinel_kernel::internal::SHARED_OFFSET;
-use sentinel_kernel::wire::{BLOCK_BYTES, REPEATER, SERVICE_THREADS};
+use sentinel_kernel::internal::BLOCK_BYTES;
+use sentinel_kernel::wire::{REPEATER, SERVICE_THREADS};
 
 use super::driver::{Entered, Stream, UNSUPPORTED_PTX, call, checked, error_name, text};
 use super::entries;
+use super::specialize::{Specialized, specialize};
 use crate::backend::device::{DeviceInfo, Shape};
 use crate::error::{Error, Result};
 
 /// The kernel that writes by how much the GPU's clock advances while it runs.
 const CLOCK_CHECK: &str = "sentinel_clock_check";
-/// The stack that each thread gets for calls through pointers.
-const INDIRECT_CALL_BYTES: usize = 2048;
 /// The registers of one SM.
 const REGISTERS: u32 = 65_536;
 
 /// The shared memory of a block with this much scratch memory.
 pub fn shared_bytes(scratch_bytes: usize) -> usize {
-    SHARED_OFFSET + BLOCK_BYTES + scratch_bytes
+    BLOCK_BYTES + scratch_bytes
 }
 
 /// A table's kernels, compiled for one block size.
@@ -110,7 +109,7 @@ impl Module {
         let (threads, shared_bytes) =
             (SERVICE_THREADS + shape.lanes, shared_bytes(shape.scratch_bytes) as u32);
         let ptx = entries::keep_only(ptx, &[entry, REPEATER, CLOCK_CHECK]);
-        let calls_indirectly = ptx.contains(".callprototype");
+        let Specialized { ptx, stack_bytes } = specialize(&ptx, shape, info.compute_capability);
         let [ptx, entry, repeater, clock_check] =
             [&ptx, entry, REPEATER, CLOCK_CHECK].map(|text| CString::new(text).unwrap_or_default());
         // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
@@ -168,24 +167,27 @@ impl Module {
             ))?;
             call!(cuFuncSetAttribute(loaded.dispatcher.function, size, shared_bytes as c_int))?;
         }
-        if calls_indirectly {
-            loaded.reserve_stack()?;
+        if let Some(bytes) = stack_bytes {
+            loaded.reserve_stack(bytes)?;
         }
         Ok(loaded)
     }
 
-    /// Makes room for calls through pointers, such as formatting makes. The driver cannot see their
-    /// frames, and its default stack may hold little more than the kernel's own.
-    fn reserve_stack(&self) -> Result<()> {
+    /// Makes room for `bytes` of calls that the driver cannot bound. The limit is the whole context's.
+    fn reserve_stack(&self, bytes: usize) -> Result<()> {
         let (mut frame, mut stack) = (0, 0);
         let local = CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
         // SAFETY: the function is loaded, and each pointer is a valid place for its result.
         unsafe {
             call!(cuFuncGetAttribute(&mut frame, local, self.dispatcher.function))?;
             call!(cuCtxGetLimit(&mut stack, CUlimit::CU_LIMIT_STACK_SIZE))?;
-            let needed = frame as usize + INDIRECT_CALL_BYTES;
+            let needed = frame as usize + bytes;
             if stack < needed {
-                call!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, needed))?;
+                call!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, needed)).map_err(|_| {
+                    Error::Unsupported(format!(
+                        "the GPU has no room for a stack of {needed} bytes on each of its threads: free memory, or lower `Config::stack_bytes`"
+                    ))
+                })?;
             }
         }
         Ok(())

@@ -9,17 +9,19 @@ use core::sync::atomic::{AtomicU64, fence};
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU64, fence};
 
-use super::scheduler::{Pause, pause};
-use crate::arch::{AtomicAccess, Update};
+use super::running::{Pause, pause};
+use crate::arch::numbers::{AtomicAccess, Update};
 
-/// The shared memory that the GPU half skips before a block's own.
-pub const SHARED_OFFSET: usize = 16;
+/// Every access here is in Rust's memory model.
+pub fn is_strict() -> bool {
+    true
+}
 
 /// A value in a block's memory, which only that block's OS thread sees.
 #[repr(transparent)]
-pub struct Local<T>(Cell<MaybeUninit<T>>);
+pub struct SharedCell<T>(Cell<MaybeUninit<T>>);
 
-impl<T: Copy> Local<T> {
+impl<T: Copy> SharedCell<T> {
     #[inline]
     pub fn get(&self) -> T {
         // SAFETY: block memory starts zeroed, and the dispatcher reads only what it has set, or
@@ -35,9 +37,9 @@ impl<T: Copy> Local<T> {
 
 /// A word in a block's memory that warps use between barriers.
 #[repr(transparent)]
-pub struct Flag(Cell<u32>);
+pub struct SharedFlag(Cell<u32>);
 
-impl Flag {
+impl SharedFlag {
     #[inline]
     pub fn get(&self) -> u32 {
         self.0.get()
@@ -66,9 +68,9 @@ impl Flag {
 
 /// A word that one thread of a block writes all the time, and another watches.
 #[repr(C, align(128))]
-pub struct Beacon(Flag);
+pub struct ProgressWord(SharedFlag);
 
-impl Beacon {
+impl ProgressWord {
     /// If `condition` holds, writes `value` and gives the watcher a turn.
     #[inline]
     pub fn set_if(&self, condition: bool, value: u32) {
@@ -141,55 +143,15 @@ impl Word<false> {
         self.0.fetch_or(bits, Acquire)
     }
 
-    /// Nothing to do: every load of a [`Unit`] is an acquire here.
-    pub(crate) fn refresh(&self) {}
+    pub(crate) fn claim(&self, value: u64) -> u64 {
+        let (Ok(old) | Err(old)) = self.0.compare_exchange(0, value, Acquire, Acquire);
+        old
+    }
+
+    pub(crate) fn invalidate_l1(&self) {}
 }
 
-/// Sixteen bytes whose last word is a tag.
-///
-/// A GPU reads and writes them in one access. A CPU uses two halves, writing the tag's half last
-/// and reading it first, so whoever sees a tag sees the words that go with it.
-#[derive(Default)]
-#[repr(C, align(16))]
-pub struct Unit([Word<true>; 2]);
-
-impl Unit {
-    /// Reads the unit, and sees what its writer did before.
-    #[inline]
-    pub fn load(&self) -> [u32; 4] {
-        let high = self.0[1].acquire();
-        bytemuck::cast([self.0[0].load(), high])
-    }
-
-    /// Reads the unit into `words` if `condition` holds.
-    #[inline]
-    pub fn load_if(&self, condition: bool, words: &mut [u32; 4]) {
-        if condition {
-            *words = self.load();
-        }
-    }
-
-    /// As [`load_if`](Self::load_if), but an acquire on a GPU too.
-    #[inline]
-    pub fn acquire_if(&self, condition: bool, words: &mut [u32; 4]) {
-        self.load_if(condition, words);
-    }
-
-    /// Zeroes the tag, and the word before it, at once.
-    pub(crate) fn clear_tag(&self) {
-        self.0[1].store(0);
-    }
-
-    /// Writes the unit. On a CPU this is a release.
-    #[inline]
-    pub fn store(&self, words: [u32; 4]) {
-        let [low, high]: [u64; 2] = bytemuck::cast(words);
-        self.0[0].store(low);
-        self.0[1].release(high);
-    }
-}
-
-pub fn release_fence() {
+pub fn system_fence() {
     fence(AcqRel);
 }
 
@@ -206,20 +168,20 @@ macro_rules! atomic_access {
             }
 
             impl AtomicAccess for $number {
-                fn load(cell: &UnsafeCell<Self>) -> Self {
+                unsafe fn load(cell: &UnsafeCell<Self>) -> Self {
                     cast(atomic(cell).load(Relaxed))
                 }
 
-                fn store(cell: &UnsafeCell<Self>, value: Self) {
+                unsafe fn store(cell: &UnsafeCell<Self>, value: Self) {
                     atomic(cell).store(cast(value), Relaxed);
                 }
 
-                fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self {
+                unsafe fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self {
                     let combine: fn(Update, Self, Self) -> Self = $combine;
                     cast(atomic(cell).update(Relaxed, Relaxed, |old| cast(combine(update, cast(old), value))))
                 }
 
-                fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self {
+                unsafe fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self {
                     let (Ok(old) | Err(old)) = atomic(cell).compare_exchange(cast(expected), cast(value), Relaxed, Relaxed);
                     cast(old)
                 }

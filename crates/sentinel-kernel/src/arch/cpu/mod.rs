@@ -1,16 +1,25 @@
 //! The CPU half: each block is an OS thread, and each of its GPU threads a coroutine.
 
 mod memory;
+mod overflow;
+mod races;
+mod running;
 mod scheduler;
+mod unit;
+mod unwinding;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use super::ExactMaths;
+use super::numbers::ExactMaths;
 
 pub use memory::*;
-pub use scheduler::{CpuBlock, block_memory, scratch, thread_count, thread_index};
-use scheduler::{Meeting, Pause, pause};
+pub use overflow::call_handler;
+use running::{Pause, meet_warp, pause};
+pub use running::{check_access, shared, shared_pointer, thread_count, thread_index};
+pub use scheduler::ThreadBlock;
+pub use unit::Unit;
+pub use unwinding::{Message, Mishap, unwind};
 
 /// The lead only runs when a worker lets it, so it publishes at every chance.
 pub const PUBLISH_INTERVAL_NS: u64 = 0;
@@ -32,10 +41,13 @@ pub fn is_before(deadline: u64) -> bool {
 /// Polls are not staggered here, where they take no time.
 pub fn delay(_ns: u64) {}
 
-pub fn start_handler() {}
+/// A guard page ends each stack here.
+pub fn stack_floor() -> Option<u32> {
+    None
+}
 
-pub fn handler_ended_before(deadline: u64) -> bool {
-    is_before(deadline)
+pub fn file_id(file: &str) -> u32 {
+    file.bytes().fold(0, |id: u32, byte| id.wrapping_mul(31).wrapping_add(byte.into()))
 }
 
 pub fn opaque(value: u32) -> u32 {
@@ -47,29 +59,38 @@ pub fn sleep(ns: u64) {
 }
 
 pub fn relax() {
-    if thread_index() < crate::wire::SERVICE_THREADS {
-        pause(Pause::Meet(Meeting::Rest, false));
-    } else {
-        // A worker spins alone, for other blocks, while the rest of its warp waits at a barrier.
-        pause(Pause::Checkpoint);
-        std::thread::yield_now();
-    }
+    pause(Pause::Rest);
 }
 
+pub fn spin() {
+    pause(Pause::Checkpoint);
+    std::thread::yield_now();
+}
+
+/// The caller must not be inside a handler, whose frames only [`unwind`] may leave.
 pub fn exit() -> ! {
     pause(Pause::Exit);
     unreachable!("a thread that has exited is never resumed")
 }
 
 pub fn barrier_sync<const ID: u32>(threads: u32) {
-    pause(Pause::Meet(Meeting::Barrier { id: ID, threads }, false));
+    pause(Pause::Barrier { id: ID as usize, threads });
 }
 
 pub fn ballot(vote: bool) -> u32 {
-    pause(Pause::Meet(Meeting::Ballot, vote))
+    meet_warp(vote.into(), |met| met.nonzero)
 }
 
-/// A block's coroutines share one OS thread, and each caller has just met its warp in a ballot.
+pub fn match_all(value: u32) -> bool {
+    meet_warp(value.into(), |met| met.unanimous)
+}
+
+pub fn shuffle<const N: usize>(value: u64, _bytes: usize, group: u32, from: [u32; N]) -> [u64; N] {
+    let first = thread_index() % 32 / group * group;
+    meet_warp(value, |met| from.map(|from| met.values[(first + from % group) as usize]))
+}
+
+/// A block's coroutines share one OS thread, and each caller has just met its warp.
 pub fn warp_sync() {}
 
 /// Prints a line to standard output.

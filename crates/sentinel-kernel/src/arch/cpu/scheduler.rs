@@ -1,200 +1,120 @@
 //! Runs one block's threads as coroutines, a warp at a time, switching where a GPU would wait.
 
-use core::cell::Cell;
-use core::panic::Location;
-use core::ptr;
-use std::boxed::Box;
+use core::{mem, ptr};
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 use std::vec::Vec;
-use std::{io, thread_local, vec};
+use std::{io, vec};
 
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
-use crate::Table;
-use crate::dispatch::{self, BlockMemory};
-use crate::wire::{Launch, SERVICE_THREADS, WARP};
+use super::overflow::Watch;
+use super::running::{Met, Pause, RACES, RUNNING};
+use super::unwinding::{self, Mishap};
 
 /// Address space for each thread's stack. Only the pages that it touches cost memory.
 const STACK_BYTES: usize = 512 << 10;
 
-/// Why a thread gives up the core.
-#[derive(Clone, Copy)]
-pub enum Pause {
-    /// It waits for the rest of its warp, with a vote.
-    Meet(Meeting, bool),
-    /// It lets the lead take a turn.
-    Checkpoint,
-    Exit,
-}
-
-/// What a warp does once all its live lanes have met.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Meeting {
-    Ballot,
-    /// Lets every other warp run first.
-    Rest,
-    Barrier {
-        id: u32,
-        threads: u32,
-    },
-}
-
-/// What the running coroutine knows of itself.
-struct Running {
-    yielder: Cell<*const Yielder<u32, Pause>>,
-    index: Cell<u32>,
-    count: Cell<u32>,
-    memory: Cell<*const BlockMemory>,
-    scratch: Cell<*mut u8>,
-    panic_location: Cell<Option<&'static Location<'static>>>,
-}
-
-thread_local! {
-    static RUNNING: Running = const {
-        Running {
-            yielder: Cell::new(ptr::null()),
-            index: Cell::new(0),
-            count: Cell::new(0),
-            memory: Cell::new(ptr::null()),
-            scratch: Cell::new(ptr::null_mut()),
-            panic_location: Cell::new(None),
-        }
-    };
-}
-
-pub fn thread_index() -> u32 {
-    RUNNING.with(|running| running.index.get())
-}
-
-pub fn thread_count() -> u32 {
-    RUNNING.with(|running| running.count.get())
-}
-
-pub fn block_memory() -> &'static BlockMemory {
-    // SAFETY: only the dispatcher and scopes call this, inside `CpuBlock::run`, which set the
-    // pointer and outlives them.
-    unsafe { &*RUNNING.with(|running| running.memory.get()) }
-}
-
-pub fn scratch() -> *mut u8 {
-    RUNNING.with(|running| running.scratch.get())
-}
-
-/// Switches to the scheduler, and returns its answer.
-pub fn pause(why: Pause) -> u32 {
-    RUNNING.with(|running| {
-        let yielder = running.yielder.replace(ptr::null());
-        // SAFETY: as in `block_memory`, this runs in a coroutine, whose yielder this is.
-        let answer = unsafe { &*yielder }.suspend(why);
-        running.yielder.set(yielder);
-        answer
-    })
-}
-
-/// Has panics in a coroutine note their place, which only a hook is told, and print nothing.
-fn hook_panics() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let previous = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            RUNNING.with(|running| {
-                if running.yielder.get().is_null() {
-                    return previous(info);
-                }
-                // SAFETY: only the compiler makes a `Location`, always as a static.
-                let place = info.location().map(|place| unsafe { &*ptr::from_ref(place).cast() });
-                running.panic_location.set(place);
-            });
-        }));
-    });
-}
-
-/// The stacks and scratch memory of one block on the CPU backend, kept between launches.
-pub struct CpuBlock {
+/// The stacks and shared memory of one block, kept between launches.
+pub struct ThreadBlock {
     stacks: Vec<DefaultStack>,
-    scratch: Vec<u128>,
+    shared: Vec<u128>,
 }
 
-impl CpuBlock {
-    /// Makes a block with `lanes` lanes.
-    pub fn new(lanes: u32, scratch_bytes: usize) -> io::Result<Self> {
-        hook_panics();
-        let stacks = (0..SERVICE_THREADS + lanes).map(|_| DefaultStack::new(STACK_BYTES));
+impl ThreadBlock {
+    pub fn new(threads: u32, shared_bytes: usize) -> io::Result<Self> {
+        unwinding::hook_panics();
+        let stacks = (0..threads).map(|_| DefaultStack::new(STACK_BYTES));
         Ok(Self {
             stacks: stacks.collect::<io::Result<_>>()?,
-            scratch: vec![0; scratch_bytes.div_ceil(16)],
+            shared: vec![0; shared_bytes.div_ceil(16)],
         })
     }
 
-    /// Runs this block's part of a launch, on the calling thread.
-    ///
-    /// # Safety
-    ///
-    /// The launch's context must be for table `T` and this block's scratch size, and its rings
-    /// must hold only commands whose buffers are live and free of conflicting uses.
-    pub unsafe fn run<T: Table>(&mut self, launch: Launch) {
-        let memory = Box::<BlockMemory>::new_zeroed();
+    /// Runs `kernel` on every thread. One that meets a mishap in a handler goes on with `recover`.
+    pub fn run(&mut self, kernel: impl Fn() + Copy + 'static, recover: fn(Mishap)) {
+        let _watch = Watch::start();
         RUNNING.with(|running| {
             running.count.set(self.stacks.len() as u32);
-            running.memory.set(memory.as_ptr());
-            running.scratch.set(self.scratch.as_mut_ptr().cast());
+            running.shared.set(&raw mut *self.shared);
         });
-        let thread = move |yielder: &Yielder<u32, Pause>, _| {
-            RUNNING.with(|running| running.yielder.set(yielder));
-            // SAFETY: promised by the caller.
-            if panic::catch_unwind(AssertUnwindSafe(|| unsafe { dispatch::run::<T>(launch) }))
-                .is_err()
-            {
-                dispatch::panicked(RUNNING.with(|running| running.panic_location.take()));
-            }
-            RUNNING.with(|running| running.yielder.set(ptr::null()));
-        };
-        let threads = self.stacks.drain(..).map(|stack| Coroutine::with_stack(stack, thread));
-        let mut scheduler = Scheduler::new(threads.collect());
+        let start = |stack| Thread::new(stack, move || unwinding::catch(kernel, recover));
+        let mut scheduler = Scheduler::new(self.stacks.drain(..).map(start).collect(), recover);
         scheduler.run();
-        for mut thread in scheduler.threads {
-            // SAFETY: like a GPU's `exit`, this forgets a lane's frames without dropping them.
-            // Nothing outside the block refers to them: handlers lend no locals to other threads
-            // across a barrier, since they are `no_std` code.
-            unsafe { thread.force_reset() };
-            self.stacks.push(thread.into_stack());
+        self.stacks.extend(scheduler.threads.into_iter().map(Thread::into_stack));
+    }
+}
+
+struct Thread {
+    coroutine: Coroutine<(), Pause, ()>,
+    stack_limit: usize,
+}
+
+impl Thread {
+    fn new(stack: DefaultStack, body: impl FnOnce() + 'static) -> Self {
+        let stack_limit = stack.limit().get();
+        let coroutine = Coroutine::with_stack(stack, |yielder: &Yielder<(), Pause>, ()| {
+            RUNNING.with(|running| running.yielder.set(yielder));
+            body();
+            RUNNING.with(|running| running.yielder.set(ptr::null()));
+        });
+        Self { coroutine, stack_limit }
+    }
+
+    fn resume(&mut self, index: usize) -> Pause {
+        RUNNING.with(|running| {
+            running.index.set(index as u32);
+            running.stack_limit.set(self.stack_limit);
+        });
+        match self.coroutine.resume(()) {
+            CoroutineResult::Yield(pause) => pause,
+            CoroutineResult::Return(()) => Pause::Exit,
         }
+    }
+
+    fn into_stack(mut self) -> DefaultStack {
+        // SAFETY: a thread exits only from the dispatcher's frames, which own and lend nothing, and
+        // `overflow` gives up only on frames that lend nothing.
+        unsafe { self.coroutine.force_reset() };
+        self.coroutine.into_stack()
     }
 }
 
 struct Warp {
     /// A bit for each lane that has not exited.
     live: u32,
-    /// What its last ballot gave.
-    answer: u32,
-}
-
-#[derive(Default)]
-struct Barrier {
-    arrived: u32,
-    waiting: Vec<usize>,
+    met: Met,
 }
 
 struct Scheduler {
-    threads: Vec<Coroutine<u32, Pause, ()>>,
+    threads: Vec<Thread>,
     warps: Vec<Warp>,
-    barriers: [Barrier; 8],
+    /// For each barrier, a bit for each warp that waits there.
+    barriers: [u32; 8],
     ready: VecDeque<usize>,
     resting: Vec<usize>,
+    recover: fn(Mishap),
+}
+
+/// The numbers of the bits that are set, lowest first.
+fn bits(mut set: u32) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let lowest = (set != 0).then_some(set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        lowest
+    })
 }
 
 impl Scheduler {
-    fn new(threads: Vec<Coroutine<u32, Pause, ()>>) -> Self {
-        let warps = 0..threads.len() / WARP as usize;
+    fn new(threads: Vec<Thread>, recover: fn(Mishap)) -> Self {
+        let warps = 0..threads.len() / 32;
         Self {
             threads,
-            warps: warps.clone().map(|_| Warp { live: u32::MAX, answer: 0 }).collect(),
+            warps: warps.clone().map(|_| Warp { live: u32::MAX, met: Met::NEVER }).collect(),
             barriers: Default::default(),
             ready: warps.collect(),
             resting: Vec::new(),
+            recover,
         }
     }
 
@@ -212,60 +132,64 @@ impl Scheduler {
         assert!(self.warps.iter().all(|warp| warp.live == 0), "a barrier was never released");
     }
 
-    /// Runs a warp until it must wait for another, or has ended.
+    /// Runs a warp until each of its lanes waits for another warp, or has ended.
     fn run_warp(&mut self, warp: usize) {
-        while let Some((meeting, votes)) = self.gather(warp) {
-            match meeting {
-                Meeting::Ballot => self.warps[warp].answer = votes,
-                Meeting::Rest => return self.resting.push(warp),
-                Meeting::Barrier { id, threads } => {
-                    return self.arrive(id as usize, threads, warp);
+        let (mut lanes, mut waits_for) = (self.warps[warp].live, Pause::Exit);
+        while lanes != 0 {
+            self.enter(warp);
+            let mut met = Met { count: self.warps[warp].met.count + 1, ..Met::NEVER };
+            for lane in bits(mem::take(&mut lanes)) {
+                match self.run_lane(warp, lane) {
+                    Pause::Warp(value) => {
+                        (lanes, met.values[lane]) = (lanes | 1 << lane, value);
+                        met.nonzero |= u32::from(value != 0) << lane;
+                    }
+                    Pause::Exit => self.warps[warp].live &= !(1 << lane),
+                    other => waits_for = other,
                 }
             }
+            met.unanimous = lanes == u32::MAX && met.values == [met.values[0]; 32];
+            self.warps[warp].met = met;
+        }
+        match waits_for {
+            Pause::Rest => self.resting.push(warp),
+            Pause::Barrier { id, threads } => self.arrive(id, threads, warp),
+            _ => {}
         }
     }
 
-    /// Runs each live lane to its next meeting. Returns that and their votes, if any still live.
-    fn gather(&mut self, warp: usize) -> Option<(Meeting, u32)> {
-        let Warp { live: mut left, answer } = self.warps[warp];
-        let (mut met, mut votes) = (None, 0);
-        while left != 0 {
-            let lane = left.trailing_zeros();
-            let index = warp as u32 * WARP + lane;
-            RUNNING.with(|running| running.index.set(index));
-            match self.threads[index as usize].resume(answer) {
-                CoroutineResult::Yield(Pause::Checkpoint) => {
-                    for resting in core::mem::take(&mut self.resting) {
+    fn enter(&self, warp: usize) {
+        RUNNING.with(|running| *running.met.borrow_mut() = self.warps[warp].met);
+    }
+
+    /// Runs a lane until it waits or ends.
+    fn run_lane(&mut self, warp: usize, lane: usize) -> Pause {
+        let index = 32 * warp + lane;
+        loop {
+            match self.threads[index].resume(index) {
+                Pause::Checkpoint => {
+                    for resting in mem::take(&mut self.resting) {
                         self.run_warp(resting);
                     }
-                    continue;
+                    self.enter(warp);
                 }
-                CoroutineResult::Yield(Pause::Meet(meeting, vote)) => {
-                    assert_eq!(
-                        *met.get_or_insert(meeting),
-                        meeting,
-                        "a warp's lanes must meet in one place"
-                    );
-                    votes |= u32::from(vote) << lane;
+                Pause::Overflow => {
+                    let (stack, recover) = (self.threads.remove(index).into_stack(), self.recover);
+                    let thread = Thread::new(stack, move || recover(Mishap::OutOfStack));
+                    self.threads.insert(index, thread);
                 }
-                CoroutineResult::Yield(Pause::Exit) | CoroutineResult::Return(()) => {
-                    self.warps[warp].live &= !(1 << lane)
-                }
+                other => return other,
             }
-            left &= left - 1;
         }
-        met.map(|meeting| (meeting, votes))
     }
 
     fn arrive(&mut self, id: usize, threads: u32, warp: usize) {
-        let barrier = &mut self.barriers[id];
-        barrier.arrived += WARP;
-        barrier.waiting.push(warp);
-        if barrier.arrived == threads {
+        let waiting = &mut self.barriers[id];
+        *waiting |= 1 << warp;
+        if 32 * waiting.count_ones() == threads {
+            RACES.with_borrow_mut(|races| races.pass_barrier(*waiting));
             // Lowest first, so that lane 0 reports the last step before any lane starts the next.
-            barrier.waiting.sort_unstable();
-            self.ready.extend(barrier.waiting.drain(..));
-            barrier.arrived = 0;
+            self.ready.extend(bits(mem::take(waiting)));
         }
     }
 }

@@ -4,50 +4,65 @@ use core::arch::{asm, global_asm};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 
-use crate::arch::{AtomicAccess, Update};
-use crate::dispatch::BlockMemory;
+use crate::arch::numbers::{Access, AtomicAccess, Update};
 
 // Declared inside `asm!`, it would be allocated once for each inlined copy.
 global_asm!(".extern .shared .align 16 .b8 sentinel_shared[];");
 
-/// Keeps the address of [`BlockMemory`] from being null where shared memory starts at 0.
-pub const SHARED_OFFSET: usize = 16;
-
-/// The block's shared memory.
+/// The `T` at `offset` in the block's shared memory.
 ///
 /// The reference holds an address in the shared space, not a generic one, which saves a conversion
-/// on each access. Its fields are all [`Local`] or [`Flag`], which use it only in `.shared` PTX.
-/// Each call is new to the optimiser, which would otherwise hoist every field's address into registers.
+/// on each access. Each call is new to the optimiser, which would otherwise hoist every field's
+/// address into registers.
+///
+/// # Safety
+///
+/// The offset must be aligned, not 0, and always used for `T`, which must fit the block's shared
+/// memory and be made only of [`SharedCell`] and [`SharedFlag`].
 #[inline(always)]
-pub fn block_memory() -> &'static BlockMemory {
+pub unsafe fn shared<T>(offset: usize) -> &'static T {
     let address: usize;
-    // SAFETY: the host launches with room for the offset and a `BlockMemory`.
+    // SAFETY: promised by the caller.
     unsafe {
         asm!("mov.u64 {}, sentinel_shared;", out(reg64) address, options(nomem));
-        &*((address + SHARED_OFFSET) as *const BlockMemory)
+        &*((address + offset) as *const T)
     }
 }
 
-/// The generic address of the block's scratch memory.
+/// The generic address of `offset` in the block's shared memory.
 #[inline(always)]
-pub fn scratch() -> *mut u8 {
+pub fn shared_pointer(offset: usize) -> *mut u8 {
     let address: usize;
     // SAFETY: only converts an address.
     unsafe {
         asm!("cvta.shared.u64 {}, sentinel_shared;", out(reg64) address, options(pure, nomem))
     };
-    (address + SHARED_OFFSET + size_of::<BlockMemory>()) as *mut u8
+    (address + offset) as *mut u8
 }
+
+/// Whether to keep to the patterns of PTX's memory model. The host writes 0 here, before the driver
+/// compiles the text, on hardware where the shortcuts have been soaked.
+#[inline(always)]
+pub fn is_strict() -> bool {
+    let strict: u32;
+    // SAFETY: a constant.
+    unsafe { asm!("mov.u32 {}, 1; // sentinel: strict", out(reg32) strict, options(pure, nomem)) };
+    strict != 0
+}
+
+/// Only the CPU backend looks for races.
+#[inline(always)]
+pub fn check_access(_: *const (), _: Access) {}
 
 /// A value in shared memory, whose accesses are ordered by barriers.
 #[repr(transparent)]
-pub struct Local<T>(UnsafeCell<MaybeUninit<T>>);
+pub struct SharedCell<T>(UnsafeCell<MaybeUninit<T>>);
 
-impl<T: Copy> Local<T> {
+impl<T: Copy> SharedCell<T> {
     /// The widest access that divides `T`.
     const STEP: usize = match align_of::<T>() {
         align @ (4 | 8 | 16) => align,
-        _ => panic!("a `Local` is aligned to 4, 8 or 16 bytes"),
+        _ => panic!("a `SharedCell` is aligned to 4, 8 or 16 bytes"),
     };
 
     #[inline(always)]
@@ -117,9 +132,9 @@ macro_rules! access {
 ///
 /// Concurrent accesses are read-modify-writes, or writes of one value, which is all that racecheck accepts.
 #[repr(transparent)]
-pub struct Flag(UnsafeCell<u32>);
+pub struct SharedFlag(UnsafeCell<u32>);
 
-impl Flag {
+impl SharedFlag {
     /// Reads a value that a barrier has ordered.
     #[inline(always)]
     pub fn get(&self) -> u32 {
@@ -166,18 +181,20 @@ impl Flag {
 /// In shared memory, racecheck would accept only read-modify-writes of it, and each of those stalls
 /// the SM's loads for 100 cycles.
 #[repr(C, align(128))]
-pub struct Beacon(UnsafeCell<u32>);
+pub struct ProgressWord(UnsafeCell<u32>);
 
-impl Beacon {
+impl ProgressWord {
     /// If `condition` holds, writes `value` after this thread's earlier stores.
     ///
-    /// A release would cost a quarter of a tiny command. An SM takes a warp's stores in order, so a
-    /// fence by the watcher, on the same SM, covers all that came before the value it saw.
+    /// The shortcut leaves out the release, which costs a quarter of a tiny command. An SM takes a
+    /// warp's stores in order, so a fence by the watcher covers all that came before the value it saw.
     #[inline(always)]
     pub fn set_if(&self, condition: bool, value: u32) {
         access!(
-            self.0, "{{ .reg .pred go; setp.ne.u32 go, {condition}, 0; @go st.relaxed.cta.global.u32 [{at}], {value}; }}";
-            condition = in(reg32) u32::from(condition), value = in(reg32) value
+            self.0,
+            "{{ .reg .pred go, fence; setp.ne.u32 go, {condition}, 0; setp.ne.and.u32 fence, {strict}, 0, go;",
+            "@fence fence.acq_rel.cta; @go st.relaxed.cta.global.u32 [{at}], {value}; }}";
+            condition = in(reg32) u32::from(condition), strict = in(reg32) u32::from(is_strict()), value = in(reg32) value
         );
     }
 
@@ -190,7 +207,6 @@ impl Beacon {
 }
 
 /// A word in global memory, shared with the whole system or only within the GPU.
-#[derive(Default)]
 #[repr(transparent)]
 pub struct Word<const SYSTEM: bool>(UnsafeCell<u64>);
 
@@ -267,17 +283,25 @@ impl Word<false> {
         old
     }
 
+    /// Writes `value` if the word is 0, and returns the old value.
+    #[inline(always)]
+    pub(crate) fn claim(&self, value: u64) -> u64 {
+        let old;
+        access!(self.0, "atom.acquire.gpu.global.cas.b64 {old}, [{at}], 0, {value};"; old = out(reg64) old, value = in(reg64) value);
+        old
+    }
+
     /// Drops this SM's L1 cache, so that later loads see what relaxed loads before this saw.
     ///
-    /// Any system-scope acquire does that. One on device memory takes a third of a fence's time.
+    /// This is a shortcut for a [`system_fence`] after those loads. Any system-scope acquire drops
+    /// the cache, and one on device memory takes a third of the fence's time.
     #[inline(always)]
-    pub(crate) fn refresh(&self) {
+    pub(crate) fn invalidate_l1(&self) {
         access!(self.0, "ld.acquire.sys.global.u64 {value}, [{at}];"; value = out(reg64) _);
     }
 }
 
 /// Sixteen bytes, the most that one access reads or writes atomically.
-#[derive(Default)]
 #[repr(C, align(16))]
 pub struct Unit([Word<true>; 2]);
 
@@ -325,9 +349,9 @@ impl Unit {
     }
 }
 
-/// Orders everything that this thread has done or seen before its later stores, for the host too.
+/// Orders everything that this thread has done or seen before all that it does next, for the host too.
 #[inline(always)]
-pub fn release_fence() {
+pub fn system_fence() {
     // SAFETY: only orders accesses.
     unsafe { asm!("fence.acq_rel.sys;") }
 }
@@ -336,19 +360,19 @@ macro_rules! atomic_access {
     ($number:ty, $reg:ident, $bits:literal, $($update:ident = $operation:literal),*) => {
         impl AtomicAccess for $number {
             #[inline(always)]
-            fn load(cell: &UnsafeCell<Self>) -> Self {
+            unsafe fn load(cell: &UnsafeCell<Self>) -> Self {
                 let value;
                 access!(cell, "ld.relaxed.gpu.", $bits, " {value}, [{at}];"; value = out($reg) value);
                 value
             }
 
             #[inline(always)]
-            fn store(cell: &UnsafeCell<Self>, value: Self) {
+            unsafe fn store(cell: &UnsafeCell<Self>, value: Self) {
                 access!(cell, "st.relaxed.gpu.", $bits, " [{at}], {value};"; value = in($reg) value);
             }
 
             #[inline(always)]
-            fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self {
+            unsafe fn update(cell: &UnsafeCell<Self>, update: Update, value: Self) -> Self {
                 let old;
                 match update {
                     $(Update::$update => access!(cell, "atom.relaxed.gpu.", $operation, " {old}, [{at}], {value};"; old = out($reg) old, value = in($reg) value),)*
@@ -358,7 +382,7 @@ macro_rules! atomic_access {
             }
 
             #[inline(always)]
-            fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self {
+            unsafe fn compare_and_swap(cell: &UnsafeCell<Self>, expected: Self, value: Self) -> Self {
                 let old;
                 access!(cell, "atom.relaxed.gpu.cas.", $bits, " {old}, [{at}], {expected}, {value};"; old = out($reg) old, expected = in($reg) expected, value = in($reg) value);
                 old

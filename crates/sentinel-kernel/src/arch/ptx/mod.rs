@@ -8,10 +8,12 @@ mod memory;
 use core::arch::asm;
 use core::fmt::{self, Write};
 
-use super::{ExactMaths, Link};
-use crate::wire::Context;
+use super::numbers::ExactMaths;
 
 pub use memory::*;
+
+/// A failure's message.
+pub type Message = &'static str;
 
 /// How long the lead may keep finished work unpublished while more is running. A release costs
 /// about half a microsecond.
@@ -71,20 +73,36 @@ pub fn delay(ns: u64) {
     while is_before(end) {}
 }
 
-/// Shows `sentinel-build` where a handler's code starts.
+/// The bottom of the caller's stack frame. Deeper calls have lower ones.
 #[inline(always)]
-pub fn start_handler() {
-    // SAFETY: a comment.
-    unsafe { asm!("// sentinel: handler") }
+pub fn stack_pointer() -> u32 {
+    let pointer: u64;
+    // SAFETY: reads a register.
+    unsafe { asm!("stacksave.u64 {};", out(reg64) pointer, options(nomem)) };
+    pointer as u32
 }
 
-/// As [`is_before`], but `sentinel-build` makes it true after a handler that cannot be slow.
+/// How low a kernel's calls may take the stack, if the driver cannot bound them. The host writes the
+/// depth here, before the driver compiles the text.
 #[inline(always)]
-pub fn handler_ended_before(deadline: u64) -> bool {
-    let time: u64;
-    // SAFETY: reads a register.
-    unsafe { asm!("mov.u64 {}, %globaltimer; // sentinel: after handler", out(reg64) time) };
-    time < deadline
+pub fn stack_floor() -> Option<u32> {
+    let bytes: u32;
+    // SAFETY: a constant.
+    unsafe {
+        asm!("mov.u32 {}, 0; // sentinel: stack_bytes", out(reg32) bytes, options(pure, nomem))
+    };
+    (bytes != 0).then(|| stack_pointer().saturating_sub(bytes))
+}
+
+/// Tells files apart as well as the optimiser can do at compile time.
+#[inline(always)]
+pub fn file_id(file: &str) -> u32 {
+    file.len() as u32
+}
+
+#[inline(always)]
+pub fn call_handler<R>(handler: impl FnOnce() -> R) -> R {
+    handler()
 }
 
 /// `value`, of which the compiler then knows nothing.
@@ -103,9 +121,20 @@ pub fn sleep(ns: u64) {
     unsafe { asm!("nanosleep.u32 {};", in(reg32) ns as u32, options(nomem)) }
 }
 
-/// Marks a turn of a spin loop. A GPU schedules its warps by itself.
+/// Marks a turn of a loop in which a whole warp waits. A GPU schedules its warps by itself.
 #[inline(always)]
 pub fn relax() {}
+
+/// Marks a turn of a loop in which one lane waits for other blocks.
+#[inline(always)]
+pub fn spin() {}
+
+/// Leaves a handler for good, and goes on with `then`, which ends the thread.
+#[inline(always)]
+pub fn unwind(_barrier: &core::panic::Location<'_>, then: impl FnOnce() + 'static) -> ! {
+    then();
+    exit()
+}
 
 /// Ends this thread. Unlike a trap, this leaves the CUDA context healthy.
 #[inline(always)]
@@ -133,6 +162,40 @@ pub fn ballot(vote: bool) -> u32 {
         );
     }
     votes
+}
+
+/// Waits for the warp's live lanes, and returns whether all 32 gave this value.
+#[inline(always)]
+pub fn match_all(value: u32) -> bool {
+    let lanes: u32;
+    // SAFETY: as in `ballot`.
+    unsafe { asm!("match.all.sync.b32 {}, {}, -1;", out(reg32) lanes, in(reg32) value) };
+    lanes == u32::MAX
+}
+
+/// Waits for the warp's live lanes, and returns the low `bytes` of the values of the lanes `from`,
+/// counted within the caller's aligned `group` of lanes.
+#[inline(always)]
+pub fn shuffle<const N: usize>(value: u64, bytes: usize, group: u32, from: [u32; N]) -> [u64; N] {
+    let half = |half: u32, from: u32| {
+        let theirs: u32;
+        // SAFETY: as in `ballot`. A lane that has exited gives some number.
+        unsafe {
+            asm!(
+                "shfl.sync.idx.b32 {}, {}, {}, {}, -1;",
+                out(reg32) theirs, in(reg32) half, in(reg32) from, in(reg32) (32 - group) << 8 | 31,
+            );
+        }
+        u64::from(theirs)
+    };
+    let mut values = [0; N];
+    for (theirs, &from) in values.iter_mut().zip(&from) {
+        *theirs = half(value as u32, from);
+        if bytes > 4 {
+            *theirs |= half((value >> 32) as u32, from) << 32;
+        }
+    }
+    values
 }
 
 /// Waits for the warp's live lanes and orders their memory accesses.
@@ -197,25 +260,4 @@ pub fn print_line(text: fmt::Arguments<'_>) {
     let _ = line.write_fmt(text);
     // SAFETY: both strings end in a zero, and the format takes exactly one string.
     unsafe { vprintf(c"%s\n".as_ptr().cast(), &line.0.as_ptr()) };
-}
-
-/// The kernel that [`REPEATER`](crate::wire::REPEATER) names.
-#[unsafe(no_mangle)]
-unsafe extern "ptx-kernel" fn sentinel_repeater(context: u64, condition: u64) {
-    unsafe extern "C" {
-        fn cudaGraphSetConditional(condition: u64, value: u32);
-    }
-
-    // SAFETY: only `sentinel-host` launches this, with a bus's context, in the loop of `condition`.
-    unsafe {
-        let repeats = Link::<Context>::new(context).get().repeats.load();
-        cudaGraphSetConditional(condition, u32::from(repeats != 0));
-    }
-}
-
-#[panic_handler]
-fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    // SAFETY: only the compiler makes a `Location`, always as a static.
-    let location = info.location().map(|place| unsafe { &*core::ptr::from_ref(place).cast() });
-    crate::dispatch::panicked(location)
 }

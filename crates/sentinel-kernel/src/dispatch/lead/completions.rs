@@ -1,36 +1,37 @@
 //! What one queue has finished, and how much of that the host has been told.
 
-use super::block::Switch;
-use crate::Fault;
-use crate::arch::{self, Local, PUBLISH_INTERVAL_NS};
-use crate::fault::Faults;
-use crate::wire::{Cause, Control, GATE, HostWord, Link, MAX_QUEUES, QueueEntry, Ring, Status};
+use crate::arch::{self, PUBLISH_INTERVAL_NS, SharedCell};
+use crate::block::{SharedBool, block_memory};
+use crate::fault::Cause;
+use crate::wire::{
+    BlockFaults, Control, GATE, HostWord, Incident, Link, MAX_QUEUES, Place, QueueEntry, Ring,
+    Status,
+};
 
 /// The lead's account of its current queue.
 #[repr(C)]
-pub struct Ledger {
-    pub ring: Local<Ring>,
-    status: Local<Link<Status>>,
+pub struct Completions {
+    pub ring: SharedCell<Ring>,
     /// Every packet before this position has finished.
-    pub done: Local<u64>,
+    pub done: SharedCell<u64>,
     /// How many of those the host has not been told of.
-    unpublished: Local<u32>,
+    unpublished: SharedCell<u32>,
     /// The low half of the time since which it may have been waiting to be.
-    since: Local<u32>,
+    since: SharedCell<u32>,
     /// Whether memory was written that the host must see before it sees `done`.
-    unreleased: Switch,
-    pub queue: Local<u32>,
-    pub traced: Switch,
+    unreleased: SharedBool,
+    pub traced: SharedBool,
 }
 
-impl Ledger {
+impl Completions {
     /// Turns to a queue that has got to `position`.
     #[inline(always)]
     pub fn open(&self, queue: u32, entry: &QueueEntry, position: u64) {
         let QueueEntry { ring, status, trace } = *entry;
-        self.queue.set(queue);
+        let lead = &block_memory().lead;
+        lead.queue.set(queue);
+        lead.status.set(status);
         self.ring.set(ring);
-        self.status.set(status);
         self.traced.set(trace.len != 0);
         self.done.set(position);
         self.note_published();
@@ -38,7 +39,7 @@ impl Ledger {
 
     #[inline(always)]
     pub fn status(&self) -> &'static Status {
-        self.status.get().get()
+        block_memory().lead.status.get().get()
     }
 
     /// The word through which the host learns of completions.
@@ -62,7 +63,7 @@ impl Ledger {
         let (status, done, unreleased) = (self.status(), self.done.get(), self.unreleased.get());
         if self.unpublished.get() != 0 {
             if unreleased {
-                arch::release_fence();
+                arch::system_fence();
             }
             status.progress.completed.store(done);
             self.note_published();
@@ -104,11 +105,17 @@ impl Ledger {
     /// Reports the faults of the commands from `start`, which is at `done`, to `end`.
     #[cold]
     #[inline(never)]
-    pub fn collect_faults(&self, faults: &Faults, start: u32, end: u32) {
+    pub fn collect_faults(&self, faults: &BlockFaults, start: u32, end: u32) {
         for at in start..end {
-            if let Some(fault) = faults.take(at) {
+            if let Some((incident, other)) = faults.take(at) {
                 let position = self.done.get() + u64::from(at - start);
-                report(self.status(), position, arch::block_memory().control(at).opcode(), &fault);
+                report(
+                    self.status(),
+                    position,
+                    block_memory().packets.control(at).opcode(),
+                    &incident,
+                    other,
+                );
             }
         }
     }
@@ -126,8 +133,8 @@ impl Ledger {
                 return false;
             }
             if other.failed_before(value) {
-                let fault = const { &Fault::of(Cause::Dependency, None) };
-                report(self.status(), self.done.get(), control.opcode(), fault);
+                let incident = Incident::of(Cause::Dependency, None);
+                report(self.status(), self.done.get(), control.opcode(), &incident, None);
             }
         }
         self.advance(1, true);
@@ -138,17 +145,19 @@ impl Ledger {
 /// Counts a failure, and describes it if the host has acknowledged all before it.
 #[cold]
 #[inline(never)]
-fn report(status: &Status, position: u64, opcode: u32, fault: &Fault) {
+fn report(status: &Status, position: u64, opcode: u32, incident: &Incident, other: Option<Place>) {
     let errors = status.progress.errors.load();
     if status.acknowledged.acquire() == errors {
         let record = &status.failure;
         record.position.release(position);
         record.opcode.store(opcode.into());
-        record.cause.store(fault.cause as u64);
-        record.code.store(fault.code.into());
-        record.line.store(fault.location.map_or(0, |place| place.line().into()));
-        record.file.store(fault.location.map_or("", |place| place.file()));
-        record.message.store(fault.message);
+        record.cause.store(incident.cause as u64);
+        record.code.store(incident.code.into());
+        record.line.store(incident.place.map_or(0, |place| place.line().into()));
+        record.other_line.store(other.map_or(0, |place| place.line().into()));
+        record.file.store(incident.place.map_or("", |place| place.file()));
+        record.other_file.store(other.map_or("", |place| place.file()));
+        record.message.store(incident.message.as_ref());
     }
     status.progress.errors.release(errors + 1);
 }

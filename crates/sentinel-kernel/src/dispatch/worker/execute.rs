@@ -4,14 +4,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::block::{BlockMemory, Order, Packet, Running};
-use super::meeting;
-use crate::arch::Beacon;
-use crate::command::{Decoder, Layout, ReplyTo};
-use crate::scope::Seat;
-use crate::table::Visitor;
+use super::grid;
+use crate::arch::{self, ProgressWord};
+use crate::block::{BlockMemory, LaneContext, Order, Packet, Running, lane_sync};
+use crate::command::{Argument, Command, Decoder, Handler, Layout, Nop, ReplyTo};
+use crate::scope::Scope;
+use crate::table::{Table, Visitor};
 use crate::wire::{Control, Kind};
-use crate::{Argument, Command, Handler, Nop, Scope, Table, arch};
 
 /// The most argument words of a block command that are loaded while the one before it runs.
 const FEW_WORDS: usize = 7;
@@ -20,8 +19,8 @@ const FEW_WORDS: usize = 7;
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub memory: &'a BlockMemory,
-    pub progress: &'a Beacon,
-    pub seat: Seat,
+    pub progress: &'a ProgressWord,
+    pub context: LaneContext,
     pub at: u32,
     pub head: Packet,
 }
@@ -30,14 +29,17 @@ impl<'a> Call<'a> {
     /// Says that this lane is starting the command, in a step that ends at `end`. On the `first`
     /// lane, that also means that all before it is done.
     #[inline(always)]
-    pub fn announce(self, first: bool, end: u32) {
-        self.memory.running(self.seat.lane).set(Running::new(self.at, end, self.seat.parity));
+    pub fn announce(mut self, first: bool, end: u32) -> Self {
+        self.context.running = Running::new(self.at, end, self.context.running.parity());
+        self.memory.workers.running(self.context.lane).set(self.context.running);
         self.progress.set_if(first, self.at);
+        self
     }
 
+    /// Returns the lane's place as the handler's barriers have left it.
     #[inline(always)]
-    fn execute<H: Command<'a> + Handler<R>, R: Pod>(self) {
-        let mut decoder = Decoder::new(self.head, self.memory.staged(self.at));
+    fn execute<H: Command<'a> + Handler<R>, R: Pod>(self) -> Running {
+        let mut decoder = Decoder::new(self.head, self.memory.packets.staged(self.at));
         // SAFETY: the host encoded this command for `H`, after a return address if it replies, and
         // the workers bring each lane of the handler's scope here once for it. `Table::visit` has
         // checked the state's type, and keeps `'a` from the handler.
@@ -46,14 +48,21 @@ impl<'a> Call<'a> {
                 0 => ReplyTo::zeroed(),
                 _ => ReplyTo::decode(&mut decoder),
             };
-            (reply_to, H::decode(&mut decoder), H::Scope::new(self.seat))
+            (reply_to, H::decode(&mut decoder), H::Scope::new(self.context))
         };
-        match command.run(&lanes) {
+        match arch::call_handler(
+            #[inline(always)]
+            || command.run(&lanes),
+        ) {
             // SAFETY: decoded above, from this command.
             Ok(reply) if lanes.place().0 == 0 => unsafe { reply_to.send(reply) },
             Ok(_) => {}
-            Err(fault) => meeting::record(fault),
+            Err(fault) => lane_sync::fail(fault),
         }
+        if const { !matches!(H::Scope::KIND, Kind::Thread) } {
+            lane_sync::end_handler();
+        }
+        lanes.context().running
     }
 }
 
@@ -83,13 +92,13 @@ impl<'a, State> Visitor<'a, State> for Once<'a> {
         if const { !matches!(H::Scope::KIND, Kind::Thread | Kind::Warp) } {
             misplaced();
         }
-        self.0.seat = self.0.seat.fresh();
+        self.0.context = self.0.context.fresh();
         self.0.execute::<H, R>();
     }
 
     #[inline(always)]
     fn unknown(self) {
-        meeting::reject();
+        lane_sync::reject();
     }
 }
 
@@ -99,8 +108,8 @@ pub struct Next {
     pub control: Control,
     /// Whether its lanes all ended the last command, and in time. If not, the workers must leave.
     pub goes_on: bool,
-    /// That of the next step.
-    pub parity: u32,
+    /// Has the parity of the next step.
+    pub running: Running,
 }
 
 /// Runs a command, then each that follows it with the control word `like`, in order: on every lane
@@ -115,46 +124,46 @@ pub struct Series<'a, const TOGETHER: bool> {
 
 impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
     #[inline(always)]
-    pub fn run<T: Table>(call: Call<'a>, like: Control, order: Order) -> Next {
-        T::visit(call.head.control().opcode(), Self { call, like, order })
+    pub fn run<T: Table>(call: Call<'a>, control: Control, like: Control, order: Order) -> Next {
+        T::visit(control.opcode(), Self { call, like, order })
     }
 
     /// Of a `grid` command, runs this block's part and that of any block which did not turn up.
     #[inline(always)]
-    fn repeat(self, layout: Layout, execute: impl Fn(Call<'a>)) -> Next {
+    fn repeat(self, layout: Layout, execute: impl Fn(Call<'a>) -> Running) -> Next {
         let Self { mut call, like, order } = self;
-        call.seat.block = order.rank();
-        call.seat = call.seat.fresh();
+        call.context.block = order.rank();
+        call.context = call.context.fresh();
         let (packets, grid) = (layout.packets as u32, matches!(layout.kind, Kind::Grid));
-        let (memory, rank) = (call.memory, call.seat.block);
+        let (memory, rank) = (call.memory, call.context.block);
         loop {
-            let (current, end) = (call, arch::opaque(call.at + packets));
-            current.announce(!TOGETHER || call.seat.lane == 0, end);
-            let next_block = call.seat.block + order.present();
-            let whole = !grid | (next_block >= call.seat.blocks);
-            (call.at, call.seat.block) = if whole { (end, rank) } else { (call.at, next_block) };
+            let end = arch::opaque(call.at + packets);
+            let current = call.announce(!TOGETHER || call.context.lane == 0, end);
+            let next_block = call.context.block + order.present();
+            let whole = !grid | (next_block >= call.context.blocks);
+            (call.at, call.context.block) = if whole { (end, rank) } else { (call.at, next_block) };
             // A few arguments can wait in registers, but many would push the handler's out.
             let ahead = !TOGETHER || layout.words <= FEW_WORDS;
             if ahead {
-                call.head = memory.staged(call.at).head();
+                call.head = memory.packets.staged(call.at).head();
             }
-            arch::start_handler();
-            execute(current);
-            let mut goes_on = arch::handler_ended_before(order.deadline);
+            let running = execute(current);
+            let mut goes_on = arch::is_before(order.deadline);
             if TOGETHER {
-                goes_on = meeting::end_step(memory, &mut call.seat, goes_on);
+                call.context.running = running;
+                goes_on = lane_sync::end_step(memory, &mut call.context, goes_on);
             }
             if !ahead {
-                call.head = memory.staged(call.at).head();
+                call.head = memory.packets.staged(call.at).head();
             }
-            if grid & whole & goes_on & (call.seat.blocks > 1) {
+            if grid & whole & goes_on & (call.context.blocks > 1) {
                 // This step is not announced, which is sound because no lane can fail in it.
-                let in_time = call.seat.lane != 0 || memory.lead.end_grid_command(memory);
-                goes_on = meeting::end_step(memory, &mut call.seat, in_time);
+                let in_time = call.context.lane != 0 || grid::end_command(memory);
+                goes_on = lane_sync::end_step(memory, &mut call.context, in_time);
             }
             let (at, control) = (call.at, call.head.control());
             if !goes_on | whole & (control != like) {
-                return Next { at, control, goes_on, parity: call.seat.parity };
+                return Next { at, control, goes_on, running: call.context.running };
             }
         }
     }
@@ -186,6 +195,9 @@ impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER
         if TOGETHER {
             misplaced();
         }
-        self.repeat(const { Layout::of::<Nop, ()>() }, |_| meeting::reject())
+        self.repeat(const { Layout::of::<Nop, ()>() }, |call| {
+            lane_sync::reject();
+            call.context.running
+        })
     }
 }

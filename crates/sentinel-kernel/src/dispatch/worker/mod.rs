@@ -7,43 +7,49 @@
 //! A lone warp pays some 5 cycles for each instruction and 20 for each branch, and a tiny command
 //! has 100 in all. Read the SASS after any change here.
 
-use super::barriers;
-use super::block::{BlockMemory, Order, Packet, Report, THROUGH};
-use super::execute::{Call, Once, Series};
-use super::{meeting, wave};
-use crate::arch::Beacon;
-use crate::scope::Seat;
+mod execute;
+mod grid;
+mod wave;
+
+use execute::{Call, Once, Series};
+
+use crate::arch::{self, ProgressWord};
+use crate::block::{self, BlockMemory, LaneContext, Order, Packet, Report, Running, THROUGH};
+use crate::block::{barriers, block_memory, lane_sync};
+use crate::table::Table;
 use crate::wire::{Control, Kind, Launch, Link, WARP};
-use crate::{Table, arch};
 
 /// One lane, during one order.
 #[derive(Clone, Copy)]
 struct Worker {
     memory: &'static BlockMemory,
-    progress: Link<Beacon>,
-    seat: Seat,
+    progress: Link<ProgressWord>,
+    context: LaneContext,
     order: Order,
 }
 
 /// Carries out orders until told to go home.
 #[inline(always)]
 pub fn serve<T: Table>(launch: Launch) {
-    let (memory, settings) = (arch::block_memory(), &launch.context.get().settings);
-    let mut seat = Seat {
-        lane: meeting::lane(),
-        lanes: meeting::lanes(),
+    let (memory, settings) = (block_memory(), &launch.context.get().settings);
+    let mut context = LaneContext {
+        lane: block::lane(),
+        lanes: block::lanes(),
         block: 0,
         blocks: settings.blocks as u32,
         scratch_bytes: settings.scratch_bytes as u32,
-        parity: 0,
+        running: Running::new(0, 0, 0),
         state: settings.state,
     };
     loop {
         barriers::ordered();
-        let (mut order, mut head) = (memory.order.get(), memory.first.get());
-        let progress = memory.progress.get();
-        order.deadline = meeting::own_deadline(seat.lane, order.deadline);
-        let (mut worker, mut at) = (Worker { memory, progress, seat, order }, order.start());
+        let (mut order, mut head) = (memory.lead.order.get(), memory.first.get());
+        let progress = memory.lead.progress.get();
+        // One lane of each warp is enough to watch the clock.
+        if !context.lane.is_multiple_of(WARP) {
+            order.deadline = u64::MAX;
+        }
+        let (mut worker, mut at) = (Worker { memory, progress, context, order }, order.start());
         loop {
             let control = head.control();
             at = if control.is_for_whole_blocks() {
@@ -58,10 +64,10 @@ pub fn serve<T: Table>(launch: Launch) {
             if at >= order.end() {
                 break;
             }
-            head = memory.staged(at).head();
+            head = memory.packets.staged(at).head();
         }
-        seat = worker.seat;
-        progress.get().set_if(seat.lane == 0, THROUGH);
+        context = worker.context;
+        progress.get().set_if(context.lane == 0, THROUGH);
         barriers::finished();
     }
 }
@@ -70,75 +76,80 @@ pub fn serve<T: Table>(launch: Launch) {
 impl Worker {
     #[inline(always)]
     fn call(self, at: u32, head: Packet) -> Call<'static> {
-        Call { memory: self.memory, progress: self.progress.get(), seat: self.seat, at, head }
+        Call { memory: self.memory, progress: self.progress.get(), context: self.context, at, head }
     }
 
     /// Has lane 0 run thread commands in order, with no barrier between them.
     #[inline(always)]
     fn alone<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
         let mut in_time = true;
-        if self.seat.lane == 0 {
+        if self.context.lane == 0 {
+            let mut control = head.control();
             loop {
                 let next =
-                    Series::<false>::run::<T>(self.call(at, head), head.control(), self.order);
-                self.report(true, true, head.control());
-                in_time = next.goes_on & arch::is_before(self.order.deadline);
-                at = next.at;
-                if !(in_time & next.control.is_ordered_thread()) {
+                    Series::<false>::run::<T>(self.call(at, head), control, control, self.order);
+                self.report(true, true, control);
+                (at, control, in_time) = (next.at, next.control, next.goes_on);
+                if !(in_time & control.is_ordered_thread()) {
                     break;
                 }
-                head = self.memory.staged(at).head();
+                head = self.memory.packets.staged(at).head();
             }
-            self.memory.resume.set(at);
+            self.memory.workers.resume.set(at);
         }
         self.end_step(in_time);
-        self.memory.resume.get()
+        self.memory.workers.resume.get()
     }
 
     /// Runs block or grid commands on every lane.
     #[inline(always)]
-    fn together<T: Table>(&mut self, at: u32, head: Packet) -> u32 {
-        let (control, started, first) = (head.control(), arch::now(), self.seat.lane == 0);
-        let like = if self.order.has(Order::TRACED) { Control::NONE } else { control };
-        let next = Series::<true>::run::<T>(self.call(at, head), like, self.order);
-        self.report(first, next.goes_on, control);
-        self.trace(first, at, started);
-        meeting::settle(next.goes_on);
-        self.seat.parity = next.parity;
-        next.at
+    fn together<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
+        let (first, traced) = (self.context.lane == 0, self.order.has(Order::TRACED));
+        let (mut control, start) = (head.control(), at);
+        let started = if traced { arch::now() } else { 0 };
+        loop {
+            let like = if traced { Control::NONE } else { control };
+            let next = Series::<true>::run::<T>(self.call(at, head), control, like, self.order);
+            (at, self.context.running) = (next.at, next.running);
+            let goes_on = next.control.is_for_whole_blocks() & (at < self.order.end()) & !traced;
+            if !(next.goes_on & goes_on) {
+                self.report(first, next.goes_on, control);
+                self.trace(first, start, started);
+                return if next.goes_on { at } else { lane_sync::leave() };
+            }
+            (control, head) = (next.control, self.memory.packets.staged(at).head());
+        }
     }
 
     /// Runs warp commands, and thread commands of a wave, each on lanes of its own.
     #[inline(always)]
     fn side_by_side<T: Table>(&mut self, start: u32) -> u32 {
-        let Seat { lane, lanes, .. } = self.seat;
+        let LaneContext { lane, lanes, .. } = self.context;
         let (own, end) = wave::deal(self.memory, start..self.order.end(), lane, lanes);
         if let Some(at) = own {
-            let (head, started) = (self.memory.staged(at).head(), arch::now());
+            let (head, started) = (self.memory.packets.staged(at).head(), arch::now());
             let on_a_warp = head.control().is(Kind::Warp);
-            self.call(at, head).announce(lane == 0, end);
-            Once::run::<T>(self.call(at, head));
-            if on_a_warp {
-                meeting::end_warp();
-            }
+            Once::run::<T>(self.call(at, head).announce(lane == 0, end));
             self.trace(!on_a_warp | lane.is_multiple_of(WARP), at, started);
         }
         self.end_step(arch::is_before(self.order.deadline));
-        self.report(lane == 0, true, self.memory.control(start));
+        self.report(lane == 0, true, self.memory.packets.control(start));
         end
     }
 
     #[inline(always)]
     fn end_step(&mut self, in_time: bool) {
-        meeting::settle(meeting::end_step(self.memory, &mut self.seat, in_time));
+        if !lane_sync::end_step(self.memory, &mut self.context, in_time) {
+            lane_sync::leave();
+        }
     }
 
     /// Has `this_lane` tell the host that a lone command has succeeded, if it `ended`,
     /// sooner than the lead could.
     #[inline(always)]
     fn report(self, this_lane: bool, ended: bool, control: Control) {
-        let Report { completed, position } = self.memory.report.get();
-        let clean = self.memory.alarm.is_clear_if(this_lane & self.order.has(Order::LONE));
+        let Report { completed, position } = self.memory.lead.report.get();
+        let clean = self.memory.workers.alarm.is_clear_if(this_lane & self.order.has(Order::LONE));
         completed.get().announce_if(clean & ended, control.has(Control::TOUCHES), position);
     }
 
@@ -146,7 +157,7 @@ impl Worker {
     #[inline(always)]
     fn trace(self, this_lane: bool, at: u32, started: u64) {
         if this_lane & self.order.has(Order::TRACED) {
-            let tracing = self.memory.tracing.get();
+            let tracing = self.memory.lead.tracing.get();
             let position = tracing.origin.wrapping_add(at.into());
             if let Some(span) = tracing.trace.span(position) {
                 span.end.store(arch::now());

@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
-use super::block::BlockMemory;
 use crate::arch;
+use crate::block::BlockMemory;
 use crate::wire::{BATCH, Control, Kind, WARP};
 
 /// Gives each warp in turn one warp command or up to 32 thread commands, from the start of `packets`, while
@@ -22,7 +22,7 @@ pub fn deal(
     let (own_warp, lane) = (lane / WARP, lane % WARP);
     // Every unit has the control word; reading different ones spreads the lanes over the banks.
     let control_of =
-        |at: u32| Control(memory.place(end.min(at)).0[lane as usize / 2 % 4].get().0[3]);
+        |at: u32| Control(memory.packets.at(end.min(at)).0[lane as usize / 2 % 4].get().0[3]);
     let fits = |at: u32, control: Control, kind: Kind| {
         control.is(kind) & ((at == start) | control.has(Control::JOINED))
     };
@@ -44,7 +44,7 @@ pub fn deal(
         let (dealt, packets) = if threads > 0 {
             ((lane < threads).then_some(at + lane), threads)
         } else {
-            let control = memory.control(at);
+            let control = memory.packets.control(at);
             if !fits(at, control, Kind::Warp) {
                 break;
             }

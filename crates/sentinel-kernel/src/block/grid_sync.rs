@@ -1,12 +1,12 @@
-//! One block's membership of a launch: the roll call, barriers across blocks, and leaving.
+//! One block's membership of a launch: joining, barriers across blocks, and leaving.
 //!
-//! Other kernels may hold SMs, so a launch never assumes that all its blocks have started. It calls
-//! a roll, and those present do all the work.
+//! Other kernels may hold SMs, so a launch never assumes that all its blocks have started. The first
+//! waits briefly for the rest, and those present do all the work.
 
-use crate::arch::{self, Local};
-use crate::wire::{Crew, Launch, Link, MAX_QUEUES};
+use crate::arch::{self, SharedCell};
+use crate::wire::{GridState, Launch, Link, MAX_QUEUES};
 
-/// In [`Crew::roll`]: too late to join. In [`Crew::news`]: a block has left, so all must.
+/// In [`GridState::started`]: too late to join. In [`GridState::news`]: a block has left, so all must.
 const CLOSED: u64 = 1 << 63;
 
 /// What the blocks tell each other at a barrier. It holds for all if it holds for any.
@@ -46,40 +46,40 @@ pub enum News {
 
 /// A block's place among the others.
 #[repr(C)]
-pub struct Member {
-    crew: Local<Link<Crew>>,
-    pub rank: Local<u32>,
-    pub present: Local<u32>,
+pub struct GridSync {
+    state: SharedCell<Link<GridState>>,
+    pub rank: SharedCell<u32>,
+    pub present: SharedCell<u32>,
     /// The runs that it has joined.
-    runs: Local<u32>,
+    runs: SharedCell<u32>,
     /// The barriers that it has reached.
-    turn: Local<u32>,
+    turn: SharedCell<u32>,
 }
 
-impl Member {
-    /// Answers the roll call. Returns false if it is over.
+impl GridSync {
+    /// Joins the launch. Returns false if the others have begun without this block.
     #[inline(always)]
-    pub fn enrol(&self, launch: Launch) -> bool {
-        let (settings, crew) = (&launch.context.get().settings, &launch.context.get().crew);
+    pub fn enter(&self, launch: Launch) -> bool {
+        let (settings, state) = (&launch.context.get().settings, &launch.context.get().grid);
         let (mut rank, mut present) = (0, 1);
         if settings.blocks > 1 {
-            rank = crew.roll.add(1);
+            rank = state.started.add(1);
             if rank & CLOSED != 0 {
                 return false;
             }
             if rank == 0 {
                 let deadline = arch::now() + settings.patience_ns;
-                while crew.roll.load() < settings.blocks && arch::now() < deadline {
-                    arch::relax();
+                while state.started.load() < settings.blocks && arch::now() < deadline {
+                    arch::spin();
                 }
-                crew.present.release(crew.roll.raise(CLOSED));
+                state.present.release(state.started.raise(CLOSED));
             }
-            while crew.present.acquire() == 0 {
-                arch::relax();
+            while state.present.acquire() == 0 {
+                arch::spin();
             }
-            present = crew.present.load();
+            present = state.present.load();
         }
-        self.crew.set(Link::within(crew));
+        self.state.set(Link::within(state));
         self.rank.set(rank as u32);
         self.present.set(present as u32);
         self.runs.set(0);
@@ -88,8 +88,8 @@ impl Member {
     }
 
     #[inline(always)]
-    pub fn crew(&self) -> &'static Crew {
-        self.crew.get().get()
+    pub fn state(&self) -> &'static GridState {
+        self.state.get().get()
     }
 
     #[inline(always)]
@@ -100,7 +100,7 @@ impl Member {
     #[inline(always)]
     pub fn news(&self) -> News {
         // Relaxed, since an acquire would keep emptying the workers' L1.
-        match if self.alone() { 0 } else { self.crew().news.load() } {
+        match if self.alone() { 0 } else { self.state().news.load() } {
             news if news & CLOSED != 0 => News::Closed,
             news if news as u32 != self.runs.get() => News::Run,
             _ => News::Nothing,
@@ -111,31 +111,31 @@ impl Member {
     #[inline(always)]
     pub fn served(&self) {
         if !self.alone() {
-            self.crew().served.signal(1);
+            self.state().served.signal(1);
         }
     }
 
     /// Whether every block has. One that left sooner could fail every attempt at a grid command.
     #[inline(always)]
     pub fn all_served(&self) -> bool {
-        self.alone() || self.crew().served.load() == u64::from(self.present.get())
+        self.alone() || self.state().served.load() == u64::from(self.present.get())
     }
 
     /// Claims the right to lead a run.
     #[inline(always)]
     pub fn try_lock(&self) -> bool {
-        self.crew().lock.raise(1) == 0
+        self.state().lock.raise(1) == 0
     }
 
     #[inline(always)]
     pub fn unlock(&self) {
-        self.crew().lock.release(0);
+        self.state().lock.release(0);
     }
 
     /// Announces the run that the mailbox now holds.
     #[inline(always)]
     pub fn announce(&self) {
-        self.crew().news.signal(1);
+        self.state().news.signal(1);
     }
 
     /// Waits until every block is ready for the current run. Fails if one has left instead.
@@ -156,8 +156,8 @@ impl Member {
 
     #[inline(always)]
     fn barrier(&self, own: impl FnOnce() -> Verdict, may_fail: bool) -> Option<Verdict> {
-        let (crew, turn, present) = (self.crew(), self.turn.get(), self.present.get());
-        let counter = |turn: u32| &crew.barriers[turn as usize % crew.barriers.len()];
+        let (state, turn, present) = (self.state(), self.turn.get(), self.present.get());
+        let counter = |turn: u32| &state.barriers[turn as usize % state.barriers.len()];
         counter(turn).signal(u64::from(own().0) << 32 | 1);
         self.turn.set(turn.wrapping_add(1));
         // Everyone has left the barrier before the last, whose counter serves the one after the next.
@@ -169,10 +169,10 @@ impl Member {
             if total as u32 == present {
                 return Some(Verdict((total >> 32) as u32));
             }
-            if may_fail && crew.news.load() & CLOSED != 0 {
+            if may_fail && state.news.load() & CLOSED != 0 {
                 return None;
             }
-            arch::relax();
+            arch::spin();
         }
     }
 
@@ -180,26 +180,26 @@ impl Member {
     #[inline(always)]
     pub fn close(&self) {
         if !self.alone() {
-            self.crew().news.raise(CLOSED);
+            self.state().news.raise(CLOSED);
         }
     }
 }
 
-/// Signs a block off, enrolled or not. The last tidies up and, unless the launch is to be repeated,
+/// Signs a block off, present or not. The last tidies up and, unless the launch is to be repeated,
 /// tells the host.
 #[inline(always)]
 pub fn depart(launch: Launch) {
     let context = launch.context.get();
-    let (settings, crew) = (&context.settings, &context.crew);
-    if crew.gone.add(1) + 1 == settings.blocks {
-        let [a, b, c, d] = &crew.barriers;
+    let (settings, state) = (&context.settings, &context.grid);
+    if state.gone.add(1) + 1 == settings.blocks {
+        let [a, b, c, d] = &state.barriers;
         let words = [
-            &crew.roll,
-            &crew.present,
-            &crew.served,
-            &crew.gone,
-            &crew.lock,
-            &crew.news,
+            &state.started,
+            &state.present,
+            &state.served,
+            &state.gone,
+            &state.lock,
+            &state.news,
             a,
             b,
             c,

@@ -4,14 +4,14 @@
 //! loses track of warps that wait at one barrier while another is passed, so where that can happen
 //! they meet a second time, which takes some 30 cycles.
 
-use super::meeting;
+use super::lane::lanes;
 use crate::arch::barrier_sync;
 use crate::wire::{SERVICE_THREADS, WARP};
 
 /// The workers and one other warp.
 #[inline(always)]
 fn with_workers() -> u32 {
-    meeting::lanes() + WARP
+    lanes() + WARP
 }
 
 #[inline(always)]

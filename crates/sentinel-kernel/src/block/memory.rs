@@ -1,0 +1,165 @@
+//! One block's shared memory, grouped by the role that writes it.
+#![allow(unsafe_code)]
+
+use super::grid_sync::GridSync;
+use super::messages::{Order, Report, Request, Running, SharedBool, Survey, Tracing};
+use super::packets::{Buffers, SharedPacket, element};
+use crate::arch::{self, ProgressWord, SharedCell, SharedFlag};
+use crate::wire::{
+    BlockFaults, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, Signals, Status, WARP,
+};
+
+/// The lead's own state comes first, after a gap that keeps its address from being null.
+pub const LEAD_OFFSET: usize = 16;
+/// Where that ends, and the [`BlockMemory`] starts.
+pub const MEMORY_OFFSET: usize = 96;
+/// The shared memory that each block needs before its scratch memory.
+pub const BLOCK_BYTES: usize = MEMORY_OFFSET + size_of::<BlockMemory>();
+
+const WARPS: usize = (MAX_LANES / WARP) as usize;
+
+/// The memory that this thread's roles share.
+#[inline(always)]
+pub fn block_memory() -> &'static BlockMemory {
+    // SAFETY: its own place, which every launch has room for. Only a block's threads get here.
+    unsafe { arch::shared(MEMORY_OFFSET) }
+}
+
+/// The block's scratch memory, which is aligned to 16.
+#[inline(always)]
+pub fn scratch() -> *mut u8 {
+    arch::shared_pointer(BLOCK_BYTES)
+}
+
+#[repr(C)]
+pub struct BlockMemory {
+    /// Filled by the fetchers. The lead marks the end of each batch.
+    pub packets: Buffers,
+    /// A copy of the order's first packet, which the workers can load beside the order.
+    pub first: SharedPacket,
+    pub lead: FromLead,
+    pub fetchers: FromFetchers,
+    pub workers: FromWorkers,
+    /// The lead's, which lane 0 borrows during a run of grid commands.
+    pub grid: GridSync,
+}
+
+#[repr(C)]
+pub struct FromLead {
+    pub order: SharedCell<Order>,
+    pub report: SharedCell<Report>,
+    pub request: SharedCell<Request>,
+    pub tracing: SharedCell<Tracing>,
+    /// Where lane 0 shows the lead how far the order has got.
+    pub progress: SharedCell<Link<ProgressWord>>,
+    /// Where the workers record faults: in a grid command, with the leading block.
+    pub faults: SharedCell<Link<BlockFaults>>,
+    pub launch: SharedCell<Launch>,
+    /// The launch's, from 1.
+    pub number: SharedCell<u64>,
+    pub signals: SharedCell<Link<Signals>>,
+    /// When the launch must park.
+    pub deadline: SharedCell<u64>,
+    /// The next position of each of this block's queues but the current one.
+    pub positions: [SharedCell<u64>; MAX_QUEUES],
+    /// The current queue's.
+    pub status: SharedCell<Link<Status>>,
+    /// The current queue.
+    pub queue: SharedCell<u32>,
+    /// This block's queues, a bit for each.
+    pub queues: SharedCell<u32>,
+    /// A handler's calls may not take the stack below this.
+    pub stack_floor: SharedCell<u32>,
+}
+
+#[repr(C)]
+pub struct FromFetchers {
+    /// Each fetch warp's.
+    pub answers: [SharedCell<u32>; FETCH_WARPS as usize],
+    pub survey: SharedCell<Survey>,
+    /// How many packets the current queue's commands have been coming in.
+    pub group: SharedCell<u32>,
+    /// Not 0 once a poller has seen the packet.
+    pub found: SharedFlag,
+}
+
+/// The lead resets these only while the workers wait for an order.
+#[repr(C)]
+pub struct FromWorkers {
+    /// What each warp brought to the latest barrier of each parity.
+    values: [[SharedCell<u64>; 2]; WARPS],
+    sites: [[SharedFlag; 2]; WARPS],
+    halts: [SharedFlag; 2],
+    /// Each lane's value in an exchange.
+    posted: [SharedCell<u64>; MAX_LANES as usize],
+    /// Lane 0 has a command in every step that runs handlers.
+    running: [SharedCell<Running>; MAX_LANES as usize],
+    /// The lanes of each warp that have exited.
+    exited: [SharedFlag; WARPS],
+    /// Takes a store that is not wanted.
+    pub unread: SharedFlag,
+    /// [`FAULTED`](super::FAULTED) and [`LEFT`](super::LEFT).
+    pub alarm: SharedFlag,
+    /// Not 0 if the current grid command has failed in this block. Only workers look at it.
+    pub faulted: SharedFlag,
+    /// Where the workers go on after lane 0 has run alone.
+    pub resume: SharedCell<u32>,
+    /// Whether the blocks have agreed to leave in the middle of a run of grid commands.
+    pub parted: SharedBool,
+}
+
+/// What the warps bring to one barrier.
+#[derive(Clone, Copy)]
+pub struct Arrivals<'a> {
+    workers: &'a FromWorkers,
+    parity: u32,
+}
+
+impl<'a> Arrivals<'a> {
+    #[inline(always)]
+    pub fn value(self, warp: u32) -> &'a SharedCell<u64> {
+        element(element(&self.workers.values, warp), self.parity)
+    }
+
+    /// The id of the barrier that the warp takes it for.
+    #[inline(always)]
+    pub fn site(self, warp: u32) -> &'a SharedFlag {
+        element(element(&self.workers.sites, warp), self.parity)
+    }
+
+    /// Not 0 if the workers must not start another step.
+    #[inline(always)]
+    pub fn halt(self) -> &'a SharedFlag {
+        element(&self.workers.halts, self.parity)
+    }
+}
+
+impl FromWorkers {
+    /// Makes ready for a launch.
+    #[inline(always)]
+    pub fn reset(&self) {
+        self.alarm.set(0);
+        self.halts.iter().for_each(|halt| halt.set(0));
+        self.exited.iter().for_each(|lanes| lanes.set(0));
+    }
+
+    #[inline(always)]
+    pub fn arrivals(&self, parity: u32) -> Arrivals<'_> {
+        Arrivals { workers: self, parity }
+    }
+
+    #[inline(always)]
+    pub fn posted(&self, lane: u32) -> &SharedCell<u64> {
+        element(&self.posted, lane)
+    }
+
+    #[inline(always)]
+    pub fn running(&self, lane: u32) -> &SharedCell<Running> {
+        element(&self.running, lane)
+    }
+
+    #[inline(always)]
+    pub fn exited(&self, warp: u32) -> &SharedFlag {
+        element(&self.exited, warp)
+    }
+}
