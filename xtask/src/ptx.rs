@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use sentinel_ptx::{Fit, Prepared};
 use xshell::{Shell, cmd};
 
 use crate::{
@@ -11,36 +12,40 @@ use crate::{
     tools,
 };
 
-/// The most that a lane of the default block can have.
-const REGISTERS: &str = "128";
-
 pub fn run(sh: &Shell) -> Result<()> {
     let (files, ptxas) = (build(sh)?, tools::ptxas(sh)?);
-    println!("\nFor sm_90, with at most {REGISTERS} registers:");
-    println!("{:<50}{:>10}{:>14}{:>14}", "kernel", "registers", "spill stores", "stack bytes");
+    println!(
+        "\n{:<50}{:>10}{:>14}{:>14}",
+        "On sm_90, with the default settings", "registers", "spill stores", "stack bytes"
+    );
     for file in files {
-        let assemble =
-            cmd!(sh, "{ptxas} -v --gpu-name=sm_90 --maxrregcount={REGISTERS} {file} -o /dev/null");
-        let log = assemble.quiet().read_stderr()?;
+        let ptx = sh.read_file(&file)?;
         // A crate's PTX has the tables of its dependencies too.
         let own = file.file_stem().unwrap_or_default().to_string_lossy().replace('-', "_");
-        for (kernel, [registers, spills, stack]) in resources(&log) {
-            if let Some(table) = kernel.strip_prefix(&format!("sentinel_{own}_")) {
-                println!("{:<50}{registers:>10}{spills:>14}{stack:>14}", format!("{own}::{table}"));
-            }
+        for entry in sentinel_ptx::tables(&ptx) {
+            let Some(table) = entry.strip_prefix(&format!("sentinel_{own}_")) else { continue };
+            let Prepared { ptx, registers, .. } = Prepared::new(&ptx, entry, Fit::usual(90, true));
+            let (source, limit) = (tempfile::NamedTempFile::new()?, registers.to_string());
+            let source = source.path();
+            sh.write_file(source, ptx)?;
+            let assemble = cmd!(
+                sh,
+                "{ptxas} -v --gpu-name=sm_90 --maxrregcount={limit} --entry={entry} {source} -o /dev/null"
+            );
+            let log = assemble.quiet().read_stderr()?;
+            let [registers, spills, stack] =
+                [" registers", " bytes spill stores", " bytes stack frame"]
+                    .map(|unit| figure(&log, entry, unit).unwrap_or("?"));
+            println!("{:<50}{registers:>10}{spills:>14}{stack:>14}", format!("{own}::{table}"));
         }
     }
     Ok(())
 }
 
-/// Each kernel in the log of `ptxas -v`, with its registers and its bytes of spill stores and of stack.
-fn resources(log: &str) -> impl Iterator<Item = (&str, [&str; 3])> {
-    log.split("Compiling entry function '").skip(1).filter_map(|report| {
-        let before = |unit| report.split_once(unit)?.0.rsplit(' ').next();
-        let figures =
-            [before(" registers")?, before(" bytes spill stores")?, before(" bytes stack frame")?];
-        Some((report.split_once('\'')?.0, figures))
-    })
+/// The kernel's figure in this unit, from the log of `ptxas -v`.
+fn figure<'a>(log: &'a str, kernel: &str, unit: &str) -> Option<&'a str> {
+    let (_, report) = log.split_once(&format!("Function properties for {kernel}"))?;
+    report.split_once(unit)?.0.rsplit(' ').next()
 }
 
 /// Returns the files that it wrote.

@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `SENTINEL_PTX_OUT` | Also write the PTX to `<package>.ptx` in this folder. |
 //! | `SENTINEL_PTX_DIR` | Compile nothing and take `<package>.ptx` from this folder, if it matches the source. |
+//! | `SENTINEL_PRECOMPILE` | Also embed machine code for these GPUs, as in `90,100`, made by `ptxas`. |
 //! | `SENTINEL_SKIP_PTX` | Build without PTX. Opening a bus on a GPU then fails. |
 //! | `SENTINEL_RUST_SRC` | The `library` folder of `rust-src`, when the toolchain has none. |
 
@@ -21,6 +22,7 @@ mod compiler;
 mod error;
 mod features;
 mod narrow;
+mod precompile;
 mod root;
 mod script;
 mod stack;
@@ -117,6 +119,7 @@ impl Builder {
                 stamp::describe(self.sm, root.packages(), &sources)? + &stack::guard(&code)
             }
         };
+        let ptx = precompile::attach(&ptx, root.packages())?;
         if let Some(folder) = script::folder("SENTINEL_PTX_OUT")? {
             write(&folder.join(file_name), &ptx)?;
         }

@@ -78,7 +78,7 @@ pub(crate) fn watch(path: impl AsRef<Path>) {
     println!("cargo::rerun-if-changed={}", path.as_ref().display());
 }
 
-fn setting(variable: &str) -> Option<OsString> {
+pub(crate) fn setting(variable: &str) -> Option<OsString> {
     println!("cargo::rerun-if-env-changed={variable}");
     env::var_os(variable).filter(|value| !value.is_empty())
 }

@@ -69,7 +69,7 @@ impl Default for Config {
             device: 0,
             capacity: 4096,
             ring: None,
-            lanes: 256,
+            lanes: sentinel_ptx::DEFAULT_LANES,
             blocks: 1,
             scratch_bytes: 16 << 10,
             stack_bytes: None,

@@ -2,7 +2,11 @@
 
 mod project;
 
+use std::fs::{self, Permissions};
+use std::{env, os::unix::fs::PermissionsExt};
+
 use project::Project;
+use sentinel_ptx::{Fit, Prepared};
 
 #[track_caller]
 fn assert_has(text: &str, wanted: &str) {
@@ -202,6 +206,28 @@ fn refuses_a_feature_that_only_the_host_gets() {
     assert_has(&project.build().unwrap(), "value v1.0.0 [big]");
     project.set_manifest(&manifest("", "metadata.sentinel.host-only-features = ['value/big']"));
     assert_has(&project.build().unwrap(), "value v1.0.0 []");
+}
+
+#[test]
+fn embeds_machine_code_on_request() {
+    let body = r#"#[cfg(target_os = "cuda")] unsafe { core::arch::asm!("// entry: place = 1") }; words[0] = 1;"#;
+    let project = Project::new("precompiled", body, "");
+    // This stands in for `ptxas`, and gives its first two arguments as the code.
+    project.write("bin/ptxas", "#!/bin/sh\necho $1 $2 > \"$5\"");
+    fs::set_permissions(project.path("bin/ptxas"), Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", project.path("bin").display(), env::var("PATH").unwrap());
+    let build = |gpus| {
+        project.build_with(|cargo| cargo.env("PATH", &path).env("SENTINEL_PRECOMPILE", gpus))
+    };
+    let ptx = build("90,80:512").unwrap();
+    let cubin = |sm, lanes| {
+        let fit = Fit { lanes, ..Fit::usual(sm, cfg!(target_arch = "x86_64")) };
+        Prepared::new(&ptx, "entry", fit).cubin(&ptx)
+    };
+    assert_eq!(cubin(90, 256).unwrap(), b"--gpu-name=sm_90 --maxrregcount=128\n");
+    assert_eq!(cubin(80, 512).unwrap(), b"--gpu-name=sm_80 --maxrregcount=80\n");
+    assert_eq!(cubin(80, 256), None);
+    assert_has(&build("hopper").unwrap_err(), "write it as `90`");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 /// Stands in for `table!` and the dispatcher: a kernel that calls `handler`.
 const PRELUDE: &str = r#"#![no_std]
-#![cfg_attr(target_os = "cuda", feature(abi_ptx))]
+#![cfg_attr(target_os = "cuda", feature(abi_ptx, asm_experimental_arch))]
 #[cfg(target_os = "cuda")]
 mod gpu {
     #[panic_handler]

@@ -4,14 +4,12 @@
 mod agreement;
 mod describe;
 mod driver;
-mod entries;
 mod forwarders;
 mod gpu;
 mod graph;
 mod mapped;
 mod module;
 mod pinned;
-mod specialize;
 mod vulkan;
 
 pub use agreement::check as check_table;

@@ -9,17 +9,15 @@ use cust::sys::{
 };
 use sentinel_kernel::internal::BLOCK_BYTES;
 use sentinel_kernel::wire::{REPEATER, SERVICE_THREADS};
+use sentinel_ptx::{Fit, Prepared};
 
 use super::driver::{Entered, Stream, UNSUPPORTED_PTX, call, checked, error_name, text};
-use super::entries;
-use super::specialize::{Specialized, specialize};
 use crate::backend::device::{DeviceInfo, Shape};
 use crate::error::{Error, Result};
 
 /// The kernel that writes by how much the GPU's clock advances while it runs.
 const CLOCK_CHECK: &str = "sentinel_clock_check";
-/// The registers of one SM.
-const REGISTERS: u32 = 65_536;
+const _: () = assert!(SERVICE_THREADS == sentinel_ptx::SERVICE_THREADS);
 
 /// The shared memory of a block with this much scratch memory.
 pub fn shared_bytes(scratch_bytes: usize) -> usize {
@@ -108,45 +106,17 @@ impl Module {
     ) -> Result<Self> {
         let (threads, shared_bytes) =
             (SERVICE_THREADS + shape.lanes, shared_bytes(shape.scratch_bytes) as u32);
-        let ptx = entries::keep_only(ptx, &[entry, REPEATER, CLOCK_CHECK]);
-        let Specialized { ptx, stack_bytes } = specialize(&ptx, shape, info.compute_capability);
-        let [ptx, entry, repeater, clock_check] =
-            [&ptx, entry, REPEATER, CLOCK_CHECK].map(|text| CString::new(text).unwrap_or_default());
-        // An SM deals its registers to four warp schedulers, in groups of 8 for each thread.
-        let registers = (REGISTERS / threads.next_multiple_of(128) / 8 * 8).min(255);
-        let mut log = [0u8; 4096];
-        let mut options = [
-            CUjit_option::CU_JIT_MAX_REGISTERS,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values =
-            [registers as usize as *mut c_void, log.as_mut_ptr().cast(), log.len() as *mut c_void];
-        let mut module = ptr::null_mut();
-        // SAFETY: the text ends in a zero, and each option has its value.
-        let code = unsafe {
-            sys::cuModuleLoadDataEx(
-                &mut module,
-                ptx.as_ptr().cast(),
-                3,
-                options.as_mut_ptr(),
-                values.as_mut_ptr(),
-            )
+        let Shape { lanes, stack_bytes, strict_ordering, .. } = shape;
+        let machine =
+            Fit::usual(info.compute_capability.unwrap_or(0), cfg!(target_arch = "x86_64"));
+        let prepared =
+            Prepared::new(ptx, entry, Fit { lanes, stack_bytes, strict_ordering, ..machine });
+        let [entry, repeater, clock_check] =
+            [entry, REPEATER, CLOCK_CHECK].map(|text| CString::new(text).unwrap_or_default());
+        let module = match prepared.cubin(ptx).and_then(|cubin| load_machine_code(&cubin)) {
+            Some(module) => module,
+            None => compile(&prepared, info)?,
         };
-        match (code as u32, info.driver) {
-            (0, _) => {}
-            (UNSUPPORTED_PTX, Some((major, minor))) => {
-                return Err(Error::DriverTooOld { major, minor });
-            }
-            // With no word from the compiler, the trouble is the context's, as after a GPU fault.
-            (code, _) if log[0] == 0 => checked("cuModuleLoadDataEx", code)?,
-            (code, _) => {
-                let (name, error, log) = (&info.name, error_name(code), text(&log));
-                return Err(Error::Unsupported(format!(
-                    "the handlers' PTX does not load on {name} ({error}): check its SM target. {log}"
-                )));
-            }
-        }
         let function = ptr::null_mut();
         let one_thread = Entry { function, blocks: 1, threads: 1, shared_bytes: 0 };
         let mut loaded = Self {
@@ -167,7 +137,7 @@ impl Module {
             ))?;
             call!(cuFuncSetAttribute(loaded.dispatcher.function, size, shared_bytes as c_int))?;
         }
-        if let Some(bytes) = stack_bytes {
+        if let Some(bytes) = prepared.stack_bytes {
             loaded.reserve_stack(bytes)?;
         }
         Ok(loaded)
@@ -192,6 +162,55 @@ impl Module {
         }
         Ok(())
     }
+}
+
+/// A driver that is older than the build's `ptxas` may refuse it.
+fn load_machine_code(cubin: &[u8]) -> Option<CUmodule> {
+    let (mut module, none) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the image is whole, as `ptxas` wrote it, and there are no options.
+    unsafe { call!(cuModuleLoadDataEx(&mut module, cubin.as_ptr().cast(), 0, none, none.cast())) }
+        .ok()?;
+    Some(module)
+}
+
+/// Has the driver compile a kernel, or take it from its cache.
+fn compile(prepared: &Prepared, info: &DeviceInfo) -> Result<CUmodule> {
+    let (ptx, registers) =
+        (CString::new(prepared.ptx.as_str()).unwrap_or_default(), prepared.registers);
+    let mut log = [0u8; 4096];
+    let mut options = [
+        CUjit_option::CU_JIT_MAX_REGISTERS,
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ];
+    let mut values =
+        [registers as usize as *mut c_void, log.as_mut_ptr().cast(), log.len() as *mut c_void];
+    let mut module = ptr::null_mut();
+    // SAFETY: the text ends in a zero, and each option has its value.
+    let code = unsafe {
+        sys::cuModuleLoadDataEx(
+            &mut module,
+            ptx.as_ptr().cast(),
+            3,
+            options.as_mut_ptr(),
+            values.as_mut_ptr(),
+        )
+    };
+    match (code as u32, info.driver) {
+        (0, _) => {}
+        (UNSUPPORTED_PTX, Some((major, minor))) => {
+            return Err(Error::DriverTooOld { major, minor });
+        }
+        // With no word from the compiler, the trouble is the context's, as after a GPU fault.
+        (code, _) if log[0] == 0 => checked("cuModuleLoadDataEx", code)?,
+        (code, _) => {
+            let (name, error, log) = (&info.name, error_name(code), text(&log));
+            return Err(Error::Unsupported(format!(
+                "the handlers' PTX does not load on {name} ({error}): check its SM target. {log}"
+            )));
+        }
+    }
+    Ok(module)
 }
 
 impl Drop for Module {
