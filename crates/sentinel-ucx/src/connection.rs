@@ -38,6 +38,7 @@ pub struct Connection<P: Piece> {
     receives: VecDeque<Transfer<P>>,
     offer: Option<Offer>,
     failure: Option<Error>,
+    has_moved: bool,
     inbox: ManuallyDrop<Inbox>,
     region: Region,
 }
@@ -85,6 +86,7 @@ impl<P: Piece> Connection<P> {
             receives: VecDeque::new(),
             offer: None,
             failure: None,
+            has_moved: false,
             inbox: ManuallyDrop::new(inbox),
             region: region.clone(),
         })
@@ -142,8 +144,10 @@ impl<P: Piece> Connection<P> {
             return Err(failure.clone());
         }
         let event = self.next_event().or_else(|| {
-            self.inbox.worker.progress();
-            self.next_event()
+            let moved = self.inbox.worker.progress();
+            let event = self.next_event();
+            self.has_moved |= moved && event.is_none();
+            event
         });
         event.transpose().inspect_err(|error| self.failure = Some(error.clone()))
     }
@@ -172,6 +176,12 @@ impl<P: Piece> Connection<P> {
             // SAFETY: the descriptor came from this worker and is unused.
             unsafe { ucp().ucp_am_data_release(self.inbox.worker.raw(), offer.descriptor) }
         }
+    }
+
+    /// Whether, since the last call, a transfer has advanced without completing. On a slow link,
+    /// that is the only sign of life during a long message.
+    pub fn has_moved(&mut self) -> bool {
+        mem::take(&mut self.has_moved)
     }
 
     /// How many sends have not yet been reported as [`Event::Sent`].

@@ -8,10 +8,8 @@ use crate::library::{check, ucp};
 use crate::{Result, sys};
 
 /// Settings that differ from UCX's defaults. Each yields to its own `UCX_` variable.
-const SETTINGS: [(&CStr, &CStr); 7] = [
-    // Without these two, asking to hear of a peer's failure rules out shared memory and its
-    // single-copy path.
-    (c"MM_ERROR_HANDLING", c"y"),
+const SETTINGS: [(&CStr, &CStr); 6] = [
+    // Otherwise, asking to hear of a peer's failure rules out the single-copy path within a host.
     (c"CMA_MEMORY_INVALIDATE", c"y"),
     // The same for staged transfers, without which device memory that the transport cannot reach
     // is copied 8 KiB at a time. The stages come in smaller lots than UCX's 512 MiB.
@@ -23,6 +21,25 @@ const SETTINGS: [(&CStr, &CStr); 7] = [
     (c"TCP_TX_SEG_SIZE", c"256k"),
     (c"TCP_RX_SEG_SIZE", c"256k"),
 ];
+
+/// What a [`Context`] must know beforehand about its peers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Peers {
+    /// They are reached over IPv6. UCX gives each device one address, and corrupts its heap if
+    /// that is of another family than the connection's.
+    pub ipv6: bool,
+    /// They may listen with UCX's own defaults. Such a listener fails when a client on its host
+    /// proposes shared memory for messages.
+    pub stock: bool,
+}
+
+impl Peers {
+    fn settings(self) -> impl Iterator<Item = (&'static CStr, &'static CStr)> {
+        let family = self.ipv6.then_some((c"TCP_AF_PRIO", c"inet6"));
+        let shared_memory = (!self.stock).then_some((c"MM_ERROR_HANDLING", c"y"));
+        SETTINGS.into_iter().chain(family).chain(shared_memory)
+    }
+}
 
 /// UCX's view of this machine's devices. Clones share it.
 #[derive(Clone)]
@@ -38,13 +55,18 @@ unsafe impl Sync for Handle {}
 impl Context {
     /// Loads UCX and opens the devices that the `UCX_` variables of the environment allow.
     pub fn new() -> Result<Self> {
+        Self::for_peers(Peers::default())
+    }
+
+    /// Like [`new`](Self::new), for peers that are not other users of this crate over IPv4.
+    pub fn for_peers(peers: Peers) -> Result<Self> {
         crate::version()?;
         let mut config = ptr::null_mut();
         // SAFETY: null asks for the standard prefix and no extra file.
         let status = unsafe { ucp().ucp_config_read(ptr::null(), ptr::null(), &mut config) };
         check("reading UCX's settings", status)?;
 
-        for (name, value) in SETTINGS {
+        for (name, value) in peers.settings() {
             if std::env::var_os(format!("UCX_{}", name.to_string_lossy())).is_none() {
                 // SAFETY: `config` is live, and UCX copies the strings. It refuses only the
                 // setting of a module that it was built without, which is then moot.

@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::net::SocketAddr;
 use std::ptr;
+use std::time::Duration;
 
 use crate::inbox::Inbox;
 use crate::library::{check, ucp};
+use crate::strangers::Strangers;
 use crate::worker::{Worker, socket_address, with_address};
-use crate::{Connection, Piece, Region, Result, sys};
+use crate::{Connection, Error, Piece, Region, Result, sys};
 
 type Requests = VecDeque<sys::ucp_conn_request_h>;
 
@@ -17,6 +19,7 @@ pub struct Listener {
     raw: sys::ucp_listener_h,
     worker: Worker<Requests>,
     region: Region,
+    strangers: Strangers,
 }
 
 // SAFETY: a serialized worker may change threads, and nothing else refers to it or its mailbox.
@@ -26,6 +29,10 @@ impl Listener {
     /// Listens on `address`. Its connections transfer pieces of `region`.
     pub fn bind(region: &Region, address: SocketAddr) -> Result<Self> {
         let worker = Worker::new(region.context())?;
+        let strangers = Strangers::new().map_err(|error| Error::Status {
+            action: "listing this process's sockets",
+            status: error.to_string(),
+        })?;
         let mut raw = ptr::null_mut();
         let status = with_address(address, |sockaddr| {
             let params = sys::ucp_listener_params_t {
@@ -43,7 +50,7 @@ impl Listener {
             unsafe { ucp().ucp_listener_create(worker.raw(), &params, &mut raw) }
         });
         check("listening", status)?;
-        Ok(Self { raw, worker, region: region.clone() })
+        Ok(Self { raw, worker, region: region.clone(), strangers })
     }
 
     /// The address in use, with the port that was picked if it was given as 0.
@@ -70,7 +77,18 @@ impl Listener {
             ..Default::default()
         };
         // SAFETY: the request is unanswered, and this consumes it even on failure.
-        unsafe { Connection::open(inbox, &self.region, params) }.map(Some)
+        let connection = unsafe { Connection::open(inbox, &self.region, params) }?;
+        self.strangers.welcome(connection.peer_address());
+        Ok(Some(connection))
+    }
+
+    /// Hangs up on sockets that have been connected for `patience` without being accepted, and on
+    /// the oldest of them when there are many. UCX would keep them for ever, so call this every
+    /// few milliseconds.
+    pub fn evict_strangers(&mut self, patience: Duration) {
+        if let Ok(address) = self.address() {
+            self.strangers.evict(address, patience);
+        }
     }
 
     /// Turns away a client, if one is waiting, and says whether one was.

@@ -40,9 +40,10 @@ impl<M> Worker<M> {
         self.raw
     }
 
-    pub fn progress(&self) {
+    /// Returns whether anything moved.
+    pub fn progress(&self) -> bool {
         // SAFETY: the worker is live, and not `Sync`.
-        unsafe { ucp().ucp_worker_progress(self.raw) };
+        unsafe { ucp().ucp_worker_progress(self.raw) != 0 }
     }
 
     /// Looks into the mailbox. `look` must not call UCX.
@@ -84,6 +85,10 @@ pub(crate) fn with_address<T>(
 pub(crate) fn socket_address(storage: &sys::sockaddr_storage) -> Option<SocketAddr> {
     // SAFETY: a `sockaddr_storage` is large enough for an address of any family.
     let storage = unsafe { SockaddrStorage::from_raw(ptr::from_ref(storage).cast(), None) }?;
+    ip_address(&storage)
+}
+
+pub(crate) fn ip_address(storage: &SockaddrStorage) -> Option<SocketAddr> {
     let v4 = storage.as_sockaddr_in().map(|&address| address.into());
     v4.or(storage.as_sockaddr_in6().map(|&address| address.into()))
 }
