@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 /// They are held in words, two to each, so that the GPU compiler never splits an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
-pub struct Pixels([u32; 4]);
+pub struct Pixels(pub(crate) [u32; 4]);
 
 impl Pixels {
     /// The number of pixels.
