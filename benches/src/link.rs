@@ -11,7 +11,7 @@ use sentinel_host::{Backend, Bus, Memory};
 use sentinel_stream::egress::{Producer, ProducerConfig, Receiver, ReceiverConfig, Version};
 use sentinel_stream::pipeline::bus_config;
 use sentinel_stream::slots::SlotPool;
-use sentinel_stream::{Geometry, PixelOps};
+use sentinel_stream::{Geometry, PixelOps, PixelType, Shape};
 use sentinel_ucx::{Block, Connection, Context, Event, Listener};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,14 +29,14 @@ enum Test {
     Bare,
     /// Protocol 1.0.
     Protocol,
-    /// Protocol 1.1 with small images, so that there can be many.
+    /// Protocol 1.2 with small images, so that there can be many.
     Long,
 }
 
 impl Test {
-    fn geometry(self) -> Geometry {
+    fn shape(self) -> Shape {
         let side = if self == Self::Long { 16 } else { 256 };
-        Geometry::new(side, side, 8192, None).expect("a valid size")
+        Shape { width: side, height: side, pixel: PixelType::U16 }
     }
 
     /// The sender's. `ucx_perftest` reuses one buffer, and so few likewise stay in the cache.
@@ -119,11 +119,11 @@ fn receive_bare(address: SocketAddr, meter: &mut Meter) -> Result<()> {
 
 /// Returns this end's reading, then the receiver's.
 fn send_images(test: Test, images: u64) -> Result<[Reading; 2]> {
-    let (bus, geometry) = (host_bus()?, test.geometry());
-    let pool = SlotPool::new(&bus, Memory::Pinned, test.slots(), geometry.image_bytes())?;
+    let (bus, shape) = (host_bus()?, test.shape());
+    let pool = SlotPool::new(&bus, Memory::Pinned, test.slots(), shape.bytes())?;
     let config = ProducerConfig {
         address: ANY_PORT,
-        geometry,
+        shape,
         images: Some(images),
         fail_stop: true,
         ..ProducerConfig::default()
@@ -144,9 +144,9 @@ fn send_images(test: Test, images: u64) -> Result<[Reading; 2]> {
 fn receive_images(test: Test, address: SocketAddr, meter: &mut Meter) -> Result<()> {
     let config = ReceiverConfig {
         address,
-        geometry: test.geometry(),
+        shape: test.shape(),
         memory: Memory::Pinned,
-        version: if test == Test::Protocol { Version::V1_0 } else { Version::V1_1 },
+        version: if test == Test::Protocol { Version::V1_0 } else { Version::V1_2 },
         images: Some(meter.total),
         ..ReceiverConfig::default()
     };
@@ -218,7 +218,10 @@ impl Peer {
     /// `program` lies beside this one.
     fn spawn(program: &str, arguments: &str) -> Result<Self> {
         let path = std::env::current_exe()?.with_file_name(program);
-        let child = Command::new(&path).args(arguments.split(' ')).stdout(Stdio::piped()).spawn();
+        let mut command = Command::new(&path);
+        // Or a receiver of protocol 1.0 would take another transport than the bare one.
+        command.env("UCX_MM_ERROR_HANDLING", "y");
+        let child = command.args(arguments.split(' ')).stdout(Stdio::piped()).spawn();
         Ok(Self(child.with_context(|| format!("cannot start {}", path.display()))?))
     }
 

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use sentinel_stream::egress::wire::{Control, Data};
+use sentinel_stream::egress::wire::{Abort, Control, Data, decode_facts};
 
 fuzz_target!(|bytes: &[u8]| {
     decode(bytes);
@@ -21,5 +21,11 @@ fn decode(header: &[u8]) {
     if let Ok(data) = Data::decode(header) {
         assert_eq!(Data::decode(&data.encode()), Ok(data));
         assert_eq!(data.encode()[..48], header[..48]);
+    }
+    if let Ok(abort) = Abort::decode(header) {
+        assert!(!abort.cause.contains('\n'));
+    }
+    for record in decode_facts(header, 0..2, 1 << 20).into_iter().flatten() {
+        assert!(record.facts.missing_pixels() <= 1 << 20);
     }
 }

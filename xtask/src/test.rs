@@ -23,6 +23,9 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     if let Err(error) = tools::ucx(sh) {
         missing.push(format!("No UCX: {error:#}"));
     }
+    if let Err(error) = tools::h5py(sh) {
+        missing.push(format!("No h5py: {error:#}"));
+    }
     if !tools::has_gpu(sh) {
         missing
             .push("No GPU: `cargo xtask bundle` takes the GPU tests to a machine with one.".into());

@@ -42,6 +42,15 @@ pub fn ucx_libraries(sh: &Shell) -> Result<PathBuf> {
     Ok(conda(sh, "ucx", &["ucx=1.22", "cuda-cudart", CUDA])?.join("lib"))
 }
 
+/// Names a Python that can judge HDF5 files, unless the user has named one.
+pub fn h5py(sh: &Shell) -> Result<()> {
+    if sh.var_os("SENTINEL_PYTHON").is_none() {
+        let prefix = conda(sh, "h5py", &["h5py", "hdf5plugin", "numpy", "nomkl"])?;
+        sh.set_var("SENTINEL_PYTHON", prefix.join("bin/python"));
+    }
+    Ok(())
+}
+
 pub fn ptxas(sh: &Shell) -> Result<PathBuf> {
     program(sh, "ptxas", &["cuda-nvcc-tools", CUDA])
 }

@@ -8,10 +8,13 @@ mod bench;
 mod doctor;
 mod egress;
 mod hello;
+mod invocation;
 mod pipeline;
 mod settings;
 mod signals;
 mod source;
+mod store;
+mod watch;
 
 use std::process::ExitCode;
 

@@ -67,6 +67,7 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
             .with_context(|| format!("cannot use the settings in {}", path.display()))?;
         words.splice(position + 1..position + 1, flags);
     }
+    crate::invocation::remember(&cli, &words);
     Ok(Cli::parse_from(words))
 }
 

@@ -103,9 +103,12 @@ fn count_pattern(path: &str) -> usize {
 
 fn an_array_comes_back_transformed(setup: &Setup, folder: &str) {
     let image = |n: u16| Vec::from_iter((0..35 * 21).map(|i| 7 * i + n));
+    let shape =
+        sentinel_stream::Shape { width: 35, height: 21, pixel: sentinel_stream::PixelType::U16 };
     let mut array =
-        NpyWriter::create(Path::new(&format!("{folder}/in.npy")), 35, 21, false).unwrap();
-    (0..19).for_each(|n| array.append(0, bytemuck::cast_slice(&image(n))).unwrap());
+        NpyWriter::create(Path::new(&format!("{folder}/in.npy")), shape, false).unwrap();
+    (0..19)
+        .for_each(|n| array.append(&Default::default(), bytemuck::cast_slice(&image(n))).unwrap());
     array.finish().unwrap();
 
     source(setup, &format!("--input {folder}/in.npy --fragment-bytes 400 --pcap {folder}/a.pcap"));
@@ -226,7 +229,7 @@ fn the_sample_settings_work_on_a_pinned_thread(setup: &Setup, folder: &str) {
     let summary = pinned_to(sched_getcpu().unwrap()).succeeds();
     assert_eq!(summary["validation"]["checked"], 16);
     assert_eq!(summary["validation"]["corrupt"], 0);
-    pinned_to(99_999).fails("pin a thread to core 99999");
+    pinned_to(99_999).fails("to core 99999");
 }
 
 fn mistakes_get_clear_errors(setup: &Setup, folder: &str) {

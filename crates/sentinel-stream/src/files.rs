@@ -4,18 +4,31 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-pub(crate) fn create(path: &Path, overwrite: bool) -> io::Result<File> {
+/// Creates a file, which must be new unless `overwrite` is set.
+pub fn create(path: &Path, overwrite: bool) -> io::Result<File> {
     let file = if overwrite { File::create(path) } else { File::create_new(path) };
     file.map_err(|cause| match cause.kind() {
-        kind @ io::ErrorKind::AlreadyExists => {
-            let message = format!("{} exists; pass --overwrite to replace it", path.display());
-            io::Error::new(kind, message)
-        }
+        io::ErrorKind::AlreadyExists => exists(path),
         _ => error("create", path, cause),
     })
 }
 
-pub(crate) fn error(verb: &str, path: &Path, cause: io::Error) -> io::Error {
+/// The error for a file that is in the way.
+pub fn exists(path: &Path) -> io::Error {
+    let message = format!("{} exists; pass --overwrite to replace it", path.display());
+    io::Error::new(io::ErrorKind::AlreadyExists, message)
+}
+
+/// Removes a file, if there is one.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match std::fs::remove_file(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(error("remove", path, cause)),
+        _ => Ok(()),
+    }
+}
+
+/// Says what could not be done to which file.
+pub fn error(verb: &str, path: &Path, cause: io::Error) -> io::Error {
     io::Error::new(cause.kind(), format!("cannot {verb} {}: {cause}", path.display()))
 }
 

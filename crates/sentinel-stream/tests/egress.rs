@@ -20,7 +20,7 @@ use sentinel_stream::egress::{
 };
 use sentinel_stream::pipeline::bus_config;
 use sentinel_stream::slots::{Lease, SlotPool};
-use sentinel_stream::{Geometry, PixelOps, Transform, pattern};
+use sentinel_stream::{Facts, PixelOps, PixelType, Record, Recorded, Shape, Transform, pattern};
 use sentinel_ucx::{Block, Connection, Context, Event};
 
 /// Only a hang takes this long.
@@ -43,6 +43,8 @@ fn main() {
         two_hundred_sessions_of_one_image_are_each_acknowledged,
         a_batch_lands_between_images_that_are_held,
         images_of_any_size_arrive,
+        every_pixel_type_arrives_with_its_facts,
+        images_that_were_not_kept_are_named,
         an_image_whose_work_failed_is_never_sent,
         fences_hold_back_an_image_and_its_credit,
         a_dropped_producer_is_an_error_to_its_receiver,
@@ -72,26 +74,26 @@ struct Rig {
     producer: Producer,
     bus: Bus<PixelOps>,
     pool: SlotPool,
-    geometry: Geometry,
+    shape: Shape,
     notices: mpsc::Receiver<Notice>,
 }
 
 fn config(width: usize, height: usize) -> ProducerConfig {
     ProducerConfig {
         address: "127.0.0.1:0".parse().unwrap(),
-        geometry: Geometry::new(width, height, 8192, None).unwrap(),
+        shape: Shape { width, height, pixel: PixelType::U16 },
         ..ProducerConfig::default()
     }
 }
 
 impl Rig {
     fn new(backend: Backend, slots: usize, config: ProducerConfig) -> Self {
-        let (bus, geometry) = (Bus::open_with(bus_config(backend)).unwrap(), config.geometry);
-        let pool = SlotPool::new(&bus, Memory::Device, slots, geometry.image_bytes()).unwrap();
+        let (bus, shape) = (Bus::open_with(bus_config(backend)).unwrap(), config.shape);
+        let pool = SlotPool::new(&bus, Memory::Device, slots, shape.bytes()).unwrap();
         let (log, notices) = mpsc::channel();
         let producer =
             Producer::listen(&pool, config, move |notice| drop(log.send(notice))).unwrap();
-        Self { producer, bus, pool, geometry, notices }
+        Self { producer, bus, pool, shape, notices }
     }
 
     fn small(backend: Backend) -> Self {
@@ -101,7 +103,7 @@ impl Rig {
     fn receiver_config(&self, slots: usize) -> ReceiverConfig {
         ReceiverConfig {
             address: self.producer.address(),
-            geometry: self.geometry,
+            shape: self.shape,
             slots,
             ..ReceiverConfig::default()
         }
@@ -137,6 +139,14 @@ impl Rig {
         assert_eq!(stats.generated, stats.delivered + stats.dropped + stats.unknown);
         assert_eq!(self.pool.free(), self.pool.count());
         stats
+    }
+
+    /// Ends the stream while `receiver` takes the rest of it.
+    fn finish_with(&mut self, receiver: &mut Receiver) -> (ProducerStats, Vec<u64>) {
+        thread::scope(|scope| {
+            let consumer = scope.spawn(|| rest(receiver));
+            (self.finish(), consumer.join().unwrap())
+        })
     }
 }
 
@@ -183,9 +193,12 @@ fn a_slow_receiver_sees_dropped_images_as_gaps(backend: Backend) {
             Rig::new(backend, 32, ProducerConfig { overflow: Overflow::Drop, ..config(64, 32) });
         let mut receiver = rig.receiver(slots as usize);
         rig.send(0..300);
-        let stats = rig.finish();
+        while rig.producer.stats().dropped < 300 - slots {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let (stats, received) = rig.finish_with(&mut receiver);
         assert_eq!((stats.delivered, stats.dropped), (slots, 300 - slots));
-        assert_eq!(rest(&mut receiver), Vec::from_iter(0..slots));
+        assert_eq!(received, Vec::from_iter(0..slots));
         assert_eq!(receiver.stats().gaps, 300 - slots);
     }
 }
@@ -216,10 +229,10 @@ fn a_batch_lands_between_images_that_are_held(backend: Backend) {
     let released = images.extract_if(.., |image| image.index() % 2 == 0);
     released.for_each(|image| image.release_after(After::fence(&fence, 1)));
     rig.bus.signal(&fence).unwrap();
-    rig.finish();
-    assert_eq!(rest(&mut receiver), Vec::from_iter(16..24));
+    assert!((16..24).eq((0..8).map(|_| next(&mut receiver).sequence())));
     assert!(receiver.stats().messages - messages < 8, "no message was scattered");
-    images.iter().for_each(|image| _ = checked(image));
+    images.into_iter().for_each(|image| _ = checked(&image));
+    assert_eq!(rig.finish().delivered, 24);
 }
 
 fn images_of_any_size_arrive(backend: Backend) {
@@ -227,9 +240,52 @@ fn images_of_any_size_arrive(backend: Backend) {
         let mut rig = Rig::new(backend, count, config(width, height));
         rig.send((0..count as u64).map(|n| n + u64::from(u32::MAX)));
         let mut receiver = rig.receiver(count);
-        assert_eq!(rig.finish().delivered, count as u64);
-        assert_eq!(rest(&mut receiver).len(), count);
+        let (stats, received) = rig.finish_with(&mut receiver);
+        assert_eq!((stats.delivered, received.len()), (count as u64, count));
     }
+}
+
+fn every_pixel_type_arrives_with_its_facts(backend: Backend) {
+    for pixel in PixelType::ALL {
+        let shape = Shape { width: 33, height: 7, pixel };
+        let mut rig = Rig::new(backend, 4, ProducerConfig { shape, ..config(1, 1) });
+        let missing = (0..100).map(|hole| 2 * hole..2 * hole + 1).collect();
+        let facts = Facts { run: 2, arrival_ns: 3, source_time: Some(4), missing };
+        let (record, slot) = (Record { sequence: 9, source_sequence: 1, facts }, rig.paint(9));
+        let bytes = slot.pixels_as::<u8>().unwrap().into_owned();
+        rig.producer.send_recorded(record.clone(), slot).unwrap();
+
+        let other = if pixel == PixelType::F32 { PixelType::U32 } else { PixelType::F32 };
+        let config =
+            ReceiverConfig { shape: Shape { pixel: other, ..shape }, ..rig.receiver_config(1) };
+        assert!(Receiver::connect(&rig.bus, config, drop).unwrap().next().unwrap().is_err());
+        assert!(rig.notice().contains("refused"));
+        let image = rig.receiver(1).next().unwrap().unwrap();
+        assert_eq!((image.record(), &*image.pixels_as::<u8>().unwrap()), (record, &*bytes));
+    }
+}
+
+fn images_that_were_not_kept_are_named(backend: Backend) {
+    let mut rig = Rig::small(backend);
+    let mut receiver = rig.receiver(4);
+    rig.send(0..4);
+    let [first, second, third, fourth] = [(); 4].map(|()| next(&mut receiver));
+    drop((first, third));
+    second.fail("the disk is full");
+    assert!(rig.notice().ends_with("2 images unknown (1, 3): it failed: the disk is full"));
+    assert!(matches!(receiver.next(), Some(Err(Error::GaveUp(_)))));
+    drop((fourth, receiver));
+
+    let mut receiver = rig.receiver(4);
+    rig.send(4..7);
+    next(&mut receiver);
+    while rig.producer.stats().admitted < 7 {
+        thread::sleep(Duration::from_millis(1));
+    }
+    drop(receiver);
+    assert!(rig.notice().ends_with("it left with images unread"));
+    assert!(rig.producer.finish().unwrap_err().to_string().ends_with("confirmed them: 1, 3, 5-6"));
+    assert_eq!(rig.producer.stats().delivered, 3);
 }
 
 fn an_image_whose_work_failed_is_never_sent(backend: Backend) {
@@ -389,15 +445,20 @@ fn peers_that_misbehave_cost_no_slot(backend: Backend) {
     assert!(rig.notice().ends_with("a header of the wrong length, 4 bytes"));
 
     let mut greedy = Impostor::connect(address);
-    let terms = Terms { images: 4, slots: 2, image_bytes: 131_072, ..Terms::default() };
+    let terms = Terms { images: 4, slots: 2, image_bytes: 131_072, ..Terms::NONE };
     let accept = greedy.say(0, Body::Hello { nonce: 9, terms }).unwrap();
     assert_eq!(accept.body, Body::Accept { nonce: 9, terms });
     assert!(rig.notice().contains("protocol 1.0"));
-    assert!(is_refusal(greedy.say(accept.epoch, Body::Credit { released: 3, delivered: 0 })));
+    assert!(is_refusal(
+        greedy.say(accept.epoch, Body::Credit { released: 3, delivered: 0, first: 0 })
+    ));
     assert!(rig.notice().ends_with("more credit than it has"));
     drop((garbled, greedy));
 
     let mut receiver = rig.receiver(4);
-    let stats = rig.finish();
-    assert_eq!((stats.unknown, rest(&mut receiver)), (2, vec![2, 3]));
+    assert_eq!([(); 2].map(|()| next(&mut receiver).sequence()), [2, 3]);
+    assert!(
+        matches!(rig.producer.finish(), Err(Error::Unconfirmed(lost)) if lost.to_string() == "0-1")
+    );
+    assert_eq!(rig.pool.free(), rig.pool.count());
 }

@@ -1,19 +1,19 @@
 //! The commands at the two ends of a UCX link.
 
-mod output;
 pub mod receive;
 pub mod send;
 pub mod sink;
 
 use std::fmt::Display;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sentinel_host::{Backend, Config, Memory, Residency};
-use sentinel_stream::Geometry;
 use sentinel_stream::egress::{DEFAULT_PORT, Notice};
 use sentinel_stream::pipeline::bus_config;
+use sentinel_stream::{Geometry, Shape};
 use serde::Serialize;
 
 use crate::backend::BackendArgs;
@@ -68,15 +68,21 @@ impl From<MemoryArg> for Memory {
 }
 
 impl SlotArgs {
-    fn geometry(&self) -> Result<Geometry> {
-        let standard = Geometry::STANDARD;
-        let width = self.width.unwrap_or(standard.width());
-        let height = self.height.unwrap_or(standard.height());
-        Ok(Geometry::new(width, height, standard.fragment_bytes(), None)?)
+    fn shape(&self) -> Result<Shape> {
+        let standard = Geometry::STANDARD.shape();
+        let width = self.width.unwrap_or(standard.width);
+        let shape = Shape { width, height: self.height.unwrap_or(standard.height), ..standard };
+        let is_within_limits = (1..=Shape::MAX_BYTES).contains(&shape.pixels());
+        ensure!(
+            is_within_limits,
+            "an image of {shape} is outside the limits of 1 to {} pixels",
+            Shape::MAX_BYTES
+        );
+        Ok(shape)
     }
 
-    fn count(&self, geometry: Geometry) -> usize {
-        self.slots.unwrap_or(((128 << 20) / geometry.image_bytes()).clamp(4, 1024))
+    fn count(&self, shape: Shape) -> usize {
+        self.slots.unwrap_or(((128 << 20) / shape.bytes().max(1)).clamp(4, 1024))
     }
 }
 
@@ -103,13 +109,14 @@ pub fn seconds(text: &str) -> Result<Duration> {
 }
 
 fn log(notice: Notice) {
-    eprintln!("{notice}");
+    log!("{notice}");
 }
 
+/// Prints a summary. Its reader may have gone, as after a hang-up, and that ends nothing.
 pub fn print(summary: &(impl Serialize + Display), json: bool) -> Result<()> {
-    match json {
-        true => println!("{}", serde_json::to_string_pretty(summary)?),
-        false => println!("{summary}"),
+    let text = if json { serde_json::to_string_pretty(summary)? } else { summary.to_string() };
+    if writeln!(io::stdout(), "{text}").is_err() {
+        log!("{text}");
     }
     Ok(())
 }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use sentinel_host::{Bus, Config, Queue};
 use sentinel_pixels::PaintPattern;
 use sentinel_stream::slots::SlotPool;
-use sentinel_stream::{PixelOps, pattern};
+use sentinel_stream::{PixelOps, Record, pattern};
 
 use super::sink::{Sink, SinkArgs};
 use super::{SlotArgs, print, shared_gpu};
@@ -38,23 +38,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let geometry = args.slots.geometry()?;
+    let shape = args.slots.shape()?;
     let gbit_s = args.rate.unwrap_or(f64::INFINITY);
     ensure!(gbit_s > 0.0, "the rate must be above zero");
     let mut bus = Bus::<PixelOps>::open_with(shared_gpu(args.backend)?)?;
-    let pool = SlotPool::new(
-        &bus,
-        args.slots.memory.into(),
-        args.slots.count(geometry),
-        geometry.image_bytes(),
-    )?;
+    let pool =
+        SlotPool::new(&bus, args.slots.memory.into(), args.slots.count(shape), shape.bytes())?;
 
-    let mut sink = Sink::open(&args.sink, &pool, geometry, false)?;
-    let seconds_per_image = geometry.image_bytes() as f64 * 8e-9 / gbit_s;
+    let mut sink = Sink::open(&args.sink, &pool, shape, false, None)?;
+    let seconds_per_image = shape.bytes() as f64 * 8e-9 / gbit_s;
     let sending = generate(&mut bus, &mut sink, pool.count(), seconds_per_image);
-    let (summary, ending) = sink.finish();
-    print(&summary, args.json)?;
-    sending.and(ending)?;
+    let ending = sink.finish();
+    print(&sink.summary(), args.json)?;
+    ending.and(sending)?;
     Ok(bus.shutdown(Config::default().timeout)?)
 }
 
@@ -67,7 +63,7 @@ fn generate(
     // Which image of the pattern's period each slot holds.
     let mut phases = vec![None; slots];
     let (start, mut sequence) = (Instant::now(), 0);
-    while !stop_flag().load(Ordering::Relaxed) {
+    while !stop_flag().load(Ordering::Relaxed) && !sink.has_ended() {
         let early = sequence as f64 * seconds_per_image - start.elapsed().as_secs_f64();
         if early > 0.0 {
             thread::sleep(POLL.mul_f64((early / POLL.as_secs_f64()).min(1.0)));
@@ -82,9 +78,9 @@ fn generate(
         let in_phase = std::mem::replace(&mut phases[slot.index()], phase) == phase;
         let end = if in_phase { 1 } else { slot.len() };
         queue.submit(PaintPattern { sequence, image: slot.slice_mut(..end).write() })?;
-        if !sink.send(sequence, slot)? {
-            break;
-        }
+        let mut record = Record::numbered(sequence);
+        record.facts.arrival_ns = UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+        sink.send(record, slot);
         sequence += 1;
     }
     Ok(())

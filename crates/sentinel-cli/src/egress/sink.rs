@@ -4,23 +4,25 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
-use sentinel_stream::Geometry;
+use anyhow::{Result, anyhow};
 use sentinel_stream::egress::{
-    self, MAX_RECEIVERS, Overflow, Producer, ProducerConfig, ProducerStats,
+    self, DEFAULT_TIMEOUT, MAX_RECEIVERS, Overflow, Producer, ProducerConfig, ProducerStats,
+    Sequences,
 };
 use sentinel_stream::slots::{Lease, SlotPool};
+use sentinel_stream::{Record, Shape};
 use serde::Serialize;
 
 use super::{address, log, seconds};
 use crate::signals::stop_flag;
+use crate::store::refuse_without;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Egress", about = None, long_about = None)]
 pub struct SinkArgs {
     /// Where receivers connect [default: 127.0.0.1:13341]. The link has no authentication
     #[arg(long, value_parser = address, value_name = "ADDRESS[:PORT]")]
-    pub listen: Option<SocketAddr>,
+    listen: Option<SocketAddr>,
     /// What becomes of an image without credit [default: drop live input, else wait]
     #[arg(long, value_enum)]
     overflow: Option<Policy>,
@@ -29,16 +31,32 @@ pub struct SinkArgs {
     receivers: Option<u8>,
     /// End the stream before this sequence number; receivers of protocol 1.0 need it
     #[arg(long, value_name = "N")]
-    images: Option<u64>,
+    pub images: Option<u64>,
     /// End the stream with an error if a receiver is lost
     #[arg(long)]
     fail_stop: bool,
-    /// Drop a receiver that is silent for this long
-    #[arg(long, value_parser = seconds, default_value = "5", value_name = "SECONDS")]
-    peer_timeout: Duration,
+    /// Drop a receiver that is silent for this long [default: 5]
+    #[arg(long, value_parser = seconds, value_name = "SECONDS")]
+    peer_timeout: Option<Duration>,
     /// Pin the thread that drives UCX to this core
     #[arg(long, value_name = "CORE")]
     egress_core: Option<usize>,
+}
+
+impl SinkArgs {
+    /// Fails if a flag is given that means nothing without egress.
+    pub fn refuse_flags(&self) -> Result<()> {
+        let given = [
+            (self.listen.is_some(), "--listen"),
+            (self.overflow.is_some(), "--overflow"),
+            (self.receivers.is_some(), "--receivers"),
+            (self.images.is_some(), "--images"),
+            (self.fail_stop, "--fail-stop"),
+            (self.peer_timeout.is_some(), "--peer-timeout"),
+            (self.egress_core.is_some(), "--egress-core"),
+        ];
+        refuse_without("--stage egress", &given)
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -51,52 +69,80 @@ pub struct Sink {
     pub producer: Producer,
     /// The sequence number that ends the stream.
     end: u64,
+    has_ended: bool,
+    /// Why an image could not be sent.
+    failure: Option<egress::Error>,
 }
 
 impl Sink {
     /// Listens, and waits for the receivers that the stream should start with, or for Ctrl-C.
-    pub fn open(args: &SinkArgs, pool: &SlotPool, geometry: Geometry, live: bool) -> Result<Self> {
+    pub fn open(
+        args: &SinkArgs,
+        pool: &SlotPool,
+        shape: Shape,
+        live: bool,
+        backlog: Option<usize>,
+    ) -> Result<Self> {
         let config = ProducerConfig {
             address: args.listen.unwrap_or(ProducerConfig::default().address),
-            geometry,
+            shape,
+            backlog,
             images: args.images,
             overflow: match (args.overflow, live) {
                 (Some(Policy::Drop), _) | (None, true) => Overflow::Drop,
                 (Some(Policy::Wait), _) | (None, false) => Overflow::Wait,
             },
             fail_stop: args.fail_stop,
-            timeout: args.peer_timeout,
+            timeout: args.peer_timeout.unwrap_or(DEFAULT_TIMEOUT),
             core: args.egress_core,
             stop: stop_flag(),
         };
 
         let producer = Producer::listen(pool, config, log)?;
-        eprintln!("listening on {} for receivers", producer.address());
+        log!("listening on {} for receivers", producer.address());
         match producer.wait_for_receivers(args.receivers.unwrap_or((!live).into()).into()) {
             // `finish` reports it, with the summary.
             Ok(_) | Err(egress::Error::ReceiverLost(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(Self { producer, end: args.images.unwrap_or(u64::MAX) })
+        Ok(Self { producer, end: args.images.unwrap_or(u64::MAX), has_ended: false, failure: None })
     }
 
-    /// Sends an image unless it lies past the stream's end. Returns whether more are wanted.
-    pub fn send(&mut self, sequence: u64, slot: Lease) -> Result<bool> {
-        if sequence < self.end {
-            self.producer.send(sequence, slot)?;
+    /// Sends an image, unless the stream has ended before it.
+    pub fn send(&mut self, record: Record, slot: Lease) {
+        let sequence = record.sequence;
+        if !self.has_ended && sequence < self.end {
+            self.failure = self.producer.send_recorded(record, slot).err();
         }
-        Ok(sequence + 1 < self.end)
+        self.has_ended |= self.failure.is_some() || sequence >= self.end.saturating_sub(1);
     }
 
-    /// Ends the stream. The summary holds even if that fails.
-    pub fn finish(mut self) -> (Summary, Result<()>) {
-        let ending = self.producer.finish();
-        (Summary(self.producer.stats()), ending.map(drop).map_err(Into::into))
+    /// Whether it has sent its last image, or has failed.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        let ending = self.producer.finish().map(drop).and(self.failure.take().map_or(Ok(()), Err));
+        match (ending, self.producer.unconfirmed()) {
+            (Err(stop @ egress::Error::ReceiverLost(_)), lost) if lost.count() > 0 => {
+                Err(anyhow!("{stop}; {}", egress::Error::Unconfirmed(lost)))
+            }
+            (ending, _) => Ok(ending?),
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary { stats: self.producer.stats(), unknown_sequences: self.producer.unconfirmed() }
     }
 }
 
 #[derive(Serialize)]
-pub struct Summary(ProducerStats);
+pub struct Summary {
+    #[serde(flatten)]
+    stats: ProducerStats,
+    unknown_sequences: Sequences,
+}
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -110,7 +156,7 @@ impl fmt::Display for Summary {
             messages,
             receivers_lost,
             ..
-        } = self.0;
+        } = self.stats;
         writeln!(
             f,
             "{generated} images for egress: {delivered} delivered, {dropped} dropped, {unknown} unknown"

@@ -20,7 +20,7 @@ use self::report::{Meter, Summary};
 use crate::backend::BackendArgs;
 use crate::egress::{MemoryArg, print, seconds};
 use crate::settings::{self, ConfigArg, GeometryArgs};
-use crate::signals::{POLL, stop_flag};
+use crate::signals::stop_flag;
 
 /// Assemble DQRI packets into images on the GPU, and transform them.
 ///
@@ -90,15 +90,15 @@ struct AssemblyArgs {
     /// Places for images: the window's, and those of finished ones [default: 1.5 x the window]
     #[arg(long, value_name = "N")]
     slots: Option<usize>,
-    /// Where the slots live [default: device, or pinned with --output]
+    /// Where the slots live [default: device, or pinned for a .npy output]
     #[arg(long, value_enum)]
     memory: Option<MemoryArg>,
 }
 
 impl Args {
-    fn pipeline_config(&self) -> Result<PipelineConfig> {
+    fn pipeline_config(&self, is_read_by_host: bool) -> Result<PipelineConfig> {
         let AssemblyArgs { window, timeout_ms: timeout, epoch, slots, memory } = self.assembly;
-        let usual = if self.output.is_read_by_host() { Memory::Pinned } else { Memory::Device };
+        let usual = if is_read_by_host { Memory::Pinned } else { Memory::Device };
         let memory = memory.map_or(usual, Memory::from);
         Ok(PipelineConfig {
             geometry: self.geometry.geometry()?,
@@ -118,7 +118,8 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = args.pipeline_config()?;
+    let planned = args.output.plan(args.stage == LastStage::Egress)?;
+    let config = args.pipeline_config(planned.is_read_by_host())?;
     let transform = settings::transform(args.scale, args.offset)?;
     let stage = if args.stage == LastStage::Assemble {
         ensure!(
@@ -136,19 +137,16 @@ pub fn run(args: Args) -> Result<()> {
     let (input, description) = args.input.open(&config.geometry)?;
     let mut pipeline = Pipeline::new(&bus, input, stage, &config)?;
     stop_flag();
-    let mut output = match args.stage {
-        LastStage::Egress => Output::egress(&args.output, &pipeline, config.geometry)?,
-        _ => Output::local(&args.output, config.geometry)?,
-    };
+    let mut output = planned.open(&args.output, &bus, &pipeline)?;
     // After the other threads have started, which would inherit it.
     args.core.map(pin_thread).transpose()?;
     log!("{description}");
 
     let ran = drive(&mut pipeline, &mut output, validator.as_mut(), &args);
-    let (sent, closed) = output.finish();
     let validation = validator.map(|validator| validator.finish()).transpose();
-    let summary =
-        Summary::new(pipeline.stats(), &config.geometry, validation.clone().ok().flatten(), sent);
+    let (stats, checked) = (pipeline.stats(), validation.clone().ok().flatten());
+    let (summary, closed) =
+        output.finish(|sent| Summary::new(stats, pipeline.shape(), checked, sent));
     print(&summary, args.json)?;
     args.input.explain(&summary.stats, &config.geometry);
 
@@ -166,22 +164,25 @@ fn drive(
     args: &Args,
 ) -> Result<()> {
     let (start, mut meter) = (Instant::now(), Meter::new(pipeline.pool().image_bytes()));
-    let (mut wanted, mut stopped) = (true, false);
+    let mut stopped = false;
     loop {
-        match pipeline.poll(POLL)? {
+        match pipeline.poll(output.patience())? {
             Poll::Ready(Some(image)) => {
                 if let Some(validator) = &mut validator {
                     validator.check(&[(image.source_sequence, &image.slot)])?;
                 }
-                wanted = wanted && output.send(image)?;
+                output.send(image)?;
             }
             Poll::Ready(None) => return Ok(()),
-            Poll::Pending => {}
+            Poll::Pending => output.rest()?,
         }
         let elapsed = start.elapsed();
         meter.update(elapsed, || pipeline.stats());
+        output.publish(start + elapsed, |sent| {
+            Summary::new(pipeline.stats(), pipeline.shape(), None, sent)
+        });
         let is_time = args.duration.is_some_and(|limit| elapsed >= limit);
-        if !stopped && (!wanted || is_time || stop_flag().load(Ordering::Relaxed)) {
+        if !stopped && (!output.wants_more() || is_time || stop_flag().load(Ordering::Relaxed)) {
             pipeline.stop()?;
             stopped = true;
         }

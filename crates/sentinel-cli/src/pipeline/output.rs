@@ -1,44 +1,91 @@
-//! Where finished images go.
+//! Where finished images go: to the preview, then to a file, then to receivers.
 
-use std::path::PathBuf;
-use std::sync::mpsc::{self, Sender};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use sentinel_stream::npy::NpyWriter;
+use anyhow::Result;
+use sentinel_host::Bus;
+use sentinel_store::Store;
 use sentinel_stream::pipeline::{Image, Pipeline};
-use sentinel_stream::{Geometry, PixelOps, pin_thread};
+use sentinel_stream::{PixelOps, Recorded};
 use serde::Serialize;
 
 use crate::egress::sink::{self, Sink, SinkArgs};
+use crate::store::{Plan, StoreArgs};
+use crate::watch::{Subject, Tap, Watch, WatchArgs};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Output")]
 pub struct OutputArgs {
-    /// Write the images to this file, and their sequence numbers to FILE.sequences.npy
-    #[arg(long, value_name = "FILE.npy")]
-    output: Option<PathBuf>,
-    /// Replace those files if they exist
-    #[arg(long)]
-    overwrite: bool,
-    /// Pin the thread that writes them to this core
-    #[arg(long, value_name = "CORE")]
-    output_core: Option<usize>,
     #[command(flatten)]
-    sink: SinkArgs,
+    store: StoreArgs,
+    #[command(flatten)]
+    watch: WatchArgs,
+    #[command(flatten)]
+    pub sink: SinkArgs,
+}
+
+/// The outputs, as far as they can be checked and opened before the images' shape is known.
+pub struct Planned {
+    file: Option<Plan>,
+    has_egress: bool,
+    watch: Watch,
 }
 
 impl OutputArgs {
-    pub fn is_read_by_host(&self) -> bool {
-        self.output.is_some()
+    pub fn plan(&self, has_egress: bool) -> Result<Planned> {
+        if !has_egress {
+            self.sink.refuse_flags()?;
+        }
+        let file = self.store.plan()?;
+        // What a file has is not lost, whether or not anyone also receives it.
+        let losses: &[_] = match file {
+            Some(_) => &["lost"],
+            None => &["lost", "egress.dropped", "egress.unknown"],
+        };
+        let subject = Subject { command: "pipeline", images: "delivered", losses, logs_loss: true };
+        Ok(Planned { file, has_egress, watch: Watch::open(&self.watch, subject)? })
     }
 }
 
-pub enum Output {
-    Nowhere,
-    /// A thread writes the file, so that the disk never holds up packets. The slots bound its queue.
-    File(Sender<Image>, JoinHandle<(u64, Result<()>)>),
-    Egress(Box<Sink>),
+impl Planned {
+    pub fn is_read_by_host(&self) -> bool {
+        self.file.as_ref().is_some_and(Plan::is_read_by_host)
+    }
+
+    pub fn open(
+        self,
+        args: &OutputArgs,
+        bus: &Bus<PixelOps>,
+        pipeline: &Pipeline<PixelOps>,
+    ) -> Result<Output> {
+        let Self { file, has_egress, watch } = self;
+        let (pool, shape) = (pipeline.pool(), pipeline.shape());
+        // By default a third of the slots are spare. Receivers leave the file half of those.
+        let backlog = file.is_some().then(|| pool.count().div_ceil(6));
+        let open_sink = || Sink::open(&args.sink, pool, shape, pipeline.is_live(), backlog);
+        let sink = has_egress.then(open_sink).transpose()?.map(Mutex::new).map(Arc::new);
+
+        let open_store = |plan: Plan| {
+            let sink = sink.clone();
+            Store::open(bus, plan.config(shape, &watch), move |image, _| pass_on(&sink, image))
+        };
+        let store = file.map(open_store).transpose()?;
+        Ok(Output { tap: watch.tap(bus, shape, pool.count())?, store, sink, watch })
+    }
+}
+
+fn pass_on(sink: &Option<Arc<Mutex<Sink>>>, image: Image) {
+    if let Some(sink) = sink {
+        sink.lock().unwrap().send(image.record(), image.slot);
+    }
+}
+
+pub struct Output {
+    tap: Tap<Image>,
+    store: Option<Store<Image>>,
+    /// With a file, that file's thread does the sending.
+    sink: Option<Arc<Mutex<Sink>>>,
+    watch: Watch,
 }
 
 /// What an [`Output`] did.
@@ -52,64 +99,58 @@ pub struct Sent {
 }
 
 impl Output {
-    pub fn egress(
-        args: &OutputArgs,
-        pipeline: &Pipeline<PixelOps>,
-        geometry: Geometry,
-    ) -> Result<Self> {
-        ensure!(args.output.is_none(), "with --stage egress, give --output to `sentinel receive`");
-        Ok(Self::Egress(Box::new(Sink::open(
-            &args.sink,
-            pipeline.pool(),
-            geometry,
-            pipeline.is_live(),
-        )?)))
+    /// How long to wait for the next image before calling [`rest`](Self::rest).
+    pub fn patience(&self) -> Duration {
+        self.tap.patience()
     }
 
-    pub fn local(args: &OutputArgs, geometry: Geometry) -> Result<Self> {
-        ensure!(args.sink.listen.is_none(), "--listen needs --stage egress");
-        let Some(path) = &args.output else {
-            return Ok(Self::Nowhere);
-        };
-        let mut file =
-            NpyWriter::create(path, geometry.width(), geometry.height(), args.overwrite)?;
-        let ((images, queue), core) = (mpsc::channel::<Image>(), args.output_core);
-        let write = move || {
-            let write_all = || -> Result<()> {
-                core.map(pin_thread).transpose()?;
-                for image in queue {
-                    file.append(image.sequence, bytemuck::cast_slice(&image.slot.pixels()?))?;
-                }
-                Ok(())
-            };
-            let written = write_all();
-            (file.count(), written.and_then(|()| Ok(file.finish().map(drop)?)))
-        };
-        Ok(Self::File(images, thread::Builder::new().name("output".into()).spawn(write)?))
+    pub fn send(&mut self, image: Image) -> Result<()> {
+        self.tap.offer(image)?.for_each(|image| self.deliver(image));
+        Ok(())
     }
 
-    /// Takes an image, and returns whether more are wanted.
-    pub fn send(&mut self, image: Image) -> Result<bool> {
-        match self {
-            Self::Nowhere => Ok(true),
-            Self::File(images, _) => Ok(images.send(image).is_ok()),
-            Self::Egress(sink) => sink.send(image.sequence, image.slot),
+    /// Call when no image has come.
+    pub fn rest(&mut self) -> Result<()> {
+        self.tap.rest()?.into_iter().for_each(|image| self.deliver(image));
+        Ok(())
+    }
+
+    fn deliver(&self, image: Image) {
+        match &self.store {
+            Some(store) => store.append(image),
+            None => pass_on(&self.sink, image),
         }
     }
 
-    /// What was done, and whether all went well.
-    pub fn finish(self) -> (Sent, Result<()>) {
-        match self {
-            Self::Nowhere => (Sent::default(), Ok(())),
-            Self::File(images, writer) => {
-                drop(images);
-                let (count, result) = writer.join().expect("the writer does not panic");
-                (Sent { written: Some(count), egress: None }, result)
-            }
-            Self::Egress(sink) => {
-                let (summary, result) = sink.finish();
-                (Sent { written: None, egress: Some(summary) }, result)
-            }
+    /// False once the file has failed, or egress has ended.
+    pub fn wants_more(&self) -> bool {
+        // The file's thread may have the lock, and is not waited for.
+        let has_ended =
+            |sink: &Arc<Mutex<Sink>>| sink.try_lock().is_ok_and(|sink| sink.has_ended());
+        !self.store.as_ref().is_some_and(Store::has_failed)
+            && !self.sink.as_ref().is_some_and(has_ended)
+    }
+
+    fn sent(&self) -> Sent {
+        let egress = self.sink.as_ref().map(|sink| sink.lock().unwrap().summary());
+        Sent { written: self.store.as_ref().map(Store::written), egress }
+    }
+
+    /// Shows the counters that `summary` gives to whoever watches, if that is due.
+    pub fn publish<S: Serialize>(&mut self, now: Instant, summary: impl FnOnce(Sent) -> S) {
+        if self.watch.is_due(now) {
+            self.watch.publish(&summary(self.sent()), now);
         }
+    }
+
+    /// Ends the outputs. Returns the last `summary`, which the file has too, and whether all went well.
+    pub fn finish<S: Serialize>(mut self, summary: impl FnOnce(Sent) -> S) -> (S, Result<()>) {
+        let rested = self.rest();
+        self.store.iter_mut().for_each(Store::drain);
+        let sent = self.sink.as_ref().map_or(Ok(()), |sink| sink.lock().unwrap().finish());
+        let summary = summary(self.sent());
+        self.watch.publish(&summary, Instant::now());
+        let written = self.store.map_or(Ok(0), Store::finish).map_err(anyhow::Error::from);
+        (summary, written.and(sent).and(rested))
     }
 }

@@ -1,11 +1,11 @@
 //! The live line and the summary.
 
 use std::fmt;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use sentinel_stream::pipeline::Stats;
-use sentinel_stream::{Geometry, Validation};
+use sentinel_stream::{Shape, Validation};
 use serde::Serialize;
 
 use super::output::Sent;
@@ -34,28 +34,26 @@ impl Meter {
 
     pub fn update(&mut self, now: Duration, stats: impl FnOnce() -> Stats) {
         let (then, delivered) = self.last;
-        if now - then < Self::PERIOD {
+        if !self.on_terminal || now - then < Self::PERIOD {
             return;
         }
-        // Read even with no terminal, since the kernel's 32-bit drop counters would wrap.
         let stats = stats();
         self.last = (now, stats.delivered);
-        if self.on_terminal {
-            eprint!(
-                "{CLEAR_LINE}{:.2} Gbit/s, {} images, {} lost, {} kernel drops",
-                gbit_s(stats.delivered - delivered, self.image_bytes, (now - then).as_secs_f64()),
-                stats.delivered,
-                stats.lost.total(),
-                stats.kernel_drops
-            );
-        }
+        _ = write!(
+            io::stderr(),
+            "{CLEAR_LINE}{:.2} Gbit/s, {} images, {} lost, {} kernel drops",
+            gbit_s(stats.delivered - delivered, self.image_bytes, (now - then).as_secs_f64()),
+            stats.delivered,
+            stats.lost.total(),
+            stats.kernel_drops
+        );
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
         if self.on_terminal {
-            eprint!("{CLEAR_LINE}");
+            _ = write!(io::stderr(), "{CLEAR_LINE}");
         }
     }
 }
@@ -72,15 +70,10 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(
-        stats: Stats,
-        geometry: &Geometry,
-        validation: Option<Validation>,
-        sent: Sent,
-    ) -> Self {
+    pub fn new(stats: Stats, shape: Shape, validation: Option<Validation>, sent: Sent) -> Self {
         Self {
             stats,
-            gbit_s: gbit_s(stats.delivered, geometry.image_bytes(), stats.seconds),
+            gbit_s: gbit_s(stats.delivered, shape.bytes(), stats.seconds),
             validation,
             sent,
         }

@@ -1,5 +1,6 @@
 //! `sentinel send`, `receive` and `pipeline --stage egress` as real processes over real UCX.
 
+mod delivery;
 mod namespaces;
 mod process;
 
@@ -14,6 +15,7 @@ use sentinel_stream::npy::NpyReader;
 use sentinel_stream::pattern;
 use serde_json::Value;
 
+use delivery::*;
 use namespaces::{FIRST_ADDRESS, Namespaces};
 use process::Setup;
 
@@ -43,8 +45,11 @@ fn main() {
         ctrl_c_at_either_end_loses_nothing,
         ctrl_c_ends_a_replay_that_waits_for_credit,
         fail_stop_ends_the_stream,
-        a_receiver_outlives_a_restart_of_the_producer,
         mistakes_get_clear_errors,
+        a_receiver_that_cannot_write_says_so,
+        each_image_is_in_a_file_or_named,
+        the_runs_of_two_producers_can_be_told_apart,
+        a_hang_up_leaves_a_whole_file,
     ];
 
     let setup =
@@ -83,8 +88,19 @@ fn main() {
     add(
         "tcp",
         &tcp,
-        &tests![a_cut_link_is_noticed_at_both_ends],
+        &tests![a_cut_link_is_noticed_at_both_ends, a_slow_link_loses_nothing],
         has_ucx && Namespaces::new().is_some(),
+    );
+    let of_ucx = tests![
+        a_1_0_producer_may_have_the_defaults_of_ucx,
+        silent_sockets_are_closed_and_cost_no_receiver
+    ];
+    add("cpu", &cpu, &of_ucx, has_ucx);
+    add(
+        "cpu",
+        &cpu,
+        &tests![ipv6_works],
+        has_ucx && std::net::TcpListener::bind("[::1]:0").is_ok(),
     );
     add("cpu", &cpu, &tests![a_missing_library_is_explained], true);
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
@@ -238,7 +254,7 @@ fn a_killed_receiver_is_replaced(setup: &Setup) {
     flow();
     producer.signal(SIGINT);
     validated(second.succeeds());
-    let summary = balanced(producer.succeeds());
+    let summary = balanced(producer.fails("before it confirmed them"));
     assert!(count(&summary, "unknown") >= 4 && count(&summary, "receivers_lost") == 1, "{summary}");
 }
 
@@ -280,7 +296,7 @@ fn a_killed_producer_fails_its_receiver(setup: &Setup) {
 }
 
 fn a_frozen_producer_fails_its_receiver(setup: &Setup) {
-    let (mut producer, address) = setup.listen("send", ENDLESS);
+    let (mut producer, address) = setup.listen("send", &format!("{ENDLESS} --overflow drop"));
     let receiver = setup.receive(&address, "");
     flow();
     producer.signal(SIGSTOP);
@@ -289,17 +305,6 @@ fn a_frozen_producer_fails_its_receiver(setup: &Setup) {
     producer.expect("lost");
     producer.signal(SIGINT);
     balanced(producer.succeeds());
-}
-
-fn a_receiver_outlives_a_restart_of_the_producer(setup: &Setup) {
-    let (first, address) = setup.listen("send", ENDLESS);
-    let mut receiver = setup.receive(&address, "--reconnect");
-    flow();
-    drop(first);
-    receiver.expect("lost");
-    let second = setup.start("send", &format!("{SMALL} --images 50 --listen {address}"));
-    assert_eq!(count(&second.succeeds(), "delivered"), 50);
-    assert!(validated(receiver.succeeds()) > 50);
 }
 
 fn a_cut_link_is_noticed_at_both_ends(setup: &Setup) {
@@ -317,7 +322,7 @@ fn a_cut_link_is_noticed_at_both_ends(setup: &Setup) {
     flow();
 
     producer.signal(SIGINT);
-    let sent = balanced(producer.succeeds());
+    let sent = balanced(producer.fails("before it confirmed them"));
     assert!(count(&sent, "delivered") <= validated(receiver.succeeds()));
 }
 

@@ -1,6 +1,7 @@
 //! Two network namespaces joined by a veth pair, made with `ip`.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::process::Setup;
 
@@ -17,7 +18,10 @@ fn ip(arguments: String) -> bool {
 impl Namespaces {
     /// `None` without `ip` or the privilege.
     pub fn new() -> Option<Self> {
-        let namespaces = Self([1, 2].map(|n| format!("sentinel-{}-{n}", std::process::id())));
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let name =
+            format!("sentinel-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        let namespaces = Self([1, 2].map(|n| format!("{name}-{n}")));
         let [first, second] = &namespaces.0;
         let steps = [
             format!("netns add {first}"),
@@ -39,6 +43,12 @@ impl Namespaces {
             wrapper: ["ip", "netns", "exec", name].map(String::from).into(),
             ..setup.clone()
         })
+    }
+
+    /// Slows down what the first namespace sends.
+    pub fn limit_rate(&self, rate: &str) {
+        let bucket = format!("tbf rate {rate} burst 64kb latency 100ms");
+        assert!(ip(format!("netns exec {} tc qdisc add dev wire root {bucket}", self.0[0])));
     }
 
     pub fn set_link(&self, state: &str) {

@@ -2,7 +2,8 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::Fault;
+use super::{Fault, Sequences};
+use crate::Shape;
 
 /// Why a producer or a receiver could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +25,10 @@ pub enum Error {
     ProducerLost(Fault),
     #[error("stopped because a receiver was lost: {0}")]
     ReceiverLost(Fault),
+    #[error("{} images went to a receiver that was lost before it confirmed them: {}", .0.count(), .0)]
+    Unconfirmed(Sequences),
+    #[error("{0}")]
+    GaveUp(String),
     #[error(transparent)]
     Bus(#[from] sentinel_host::Error),
     #[error(transparent)]
@@ -49,5 +54,11 @@ pub(super) fn check_timeout(timeout: Duration) -> Result<(), Error> {
         Duration::from_millis(100)..=Duration::from_secs(86_400);
     require(LIMITS.contains(&timeout), || {
         format!("a timeout of {timeout:?} is outside the limits of {LIMITS:?}")
+    })
+}
+
+pub(super) fn check_shape(shape: Shape) -> Result<(), Error> {
+    require((1..=Shape::MAX_BYTES).contains(&shape.pixels()), || {
+        format!("an image of {shape} is outside the limits of 1 to {} pixels", Shape::MAX_BYTES)
     })
 }

@@ -5,8 +5,9 @@
 //!
 //! 1. *GPU work done*: the producer may let UCX read the slot.
 //! 2. *Send complete*: the slot returns to the producer's pool. Delivery is not implied.
-//! 3. *Receive complete*: the image is delivered, and the receiver yields it.
-//! 4. *Released*: the image is dropped and its GPU work is done, so its credit returns.
+//! 3. *Receive complete*: the receiver yields it.
+//! 4. *Released*: the image is dropped and its GPU work is done. Now it is delivered, and its credit
+//!    returns.
 //!
 //! `docs/egress.md` is the manual, and `examples/link.rs` shows both ends.
 
@@ -25,7 +26,7 @@ use std::time::Duration;
 pub use after::After;
 pub use error::Error;
 pub use producer::{Producer, ProducerConfig};
-pub use protocol::{Fault, Notice, Overflow, Peer, ProducerStats};
+pub use protocol::{Fault, Notice, Overflow, Peer, ProducerStats, Sequences};
 pub use receiver::{Image, Receiver, ReceiverConfig, ReceiverStats};
 pub use wire::Version;
 

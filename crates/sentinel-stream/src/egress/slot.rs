@@ -5,16 +5,16 @@ use std::ops::Range;
 use std::time::Instant;
 
 use sentinel_host::Memory;
-use sentinel_ucx::{Context, Event, MemoryType, Piece, Region};
+use sentinel_ucx::{Context, Event, MemoryType, Peers, Piece, Region};
 
 use super::protocol::{Link, Slot};
-use super::wire::{CONTROL_ID, DATA_ID, MemoryKind};
+use super::wire::{ABORT_ID, CONTROL_ID, DATA_ID, MemoryKind};
 use super::{After, DEFAULT_TIMEOUT, pace};
 use crate::slots::{Lease, SlotPool};
 
 pub(super) type Connection = sentinel_ucx::Connection<Idle>;
 
-pub(super) const MESSAGE_IDS: [u16; 2] = [CONTROL_ID, DATA_ID];
+pub(super) const MESSAGE_IDS: [u16; 3] = [CONTROL_ID, DATA_ID, ABORT_ID];
 
 pub(super) fn memory_kind(pool: &SlotPool) -> MemoryKind {
     match pool.region().memory {
@@ -24,7 +24,7 @@ pub(super) fn memory_kind(pool: &SlotPool) -> MemoryKind {
 }
 
 /// Starts UCX, and registers all of a pool's slots at once.
-pub(super) fn register(pool: &SlotPool) -> sentinel_ucx::Result<Region> {
+pub(super) fn register(pool: &SlotPool, peers: Peers) -> sentinel_ucx::Result<Region> {
     let region = pool.region();
     // On the CPU backend, "device" memory is the host's too.
     let on_gpu = region.memory == Memory::Device && region.gpu.is_some();
@@ -33,7 +33,7 @@ pub(super) fn register(pool: &SlotPool) -> sentinel_ucx::Result<Region> {
     // SAFETY: that is the pool's memory, which lasts as long as a clone of the pool does.
     #[allow(unsafe_code)]
     unsafe {
-        Region::register(&Context::new()?, span, memory_type, pool.clone())
+        Region::register(&Context::for_peers(peers)?, span, memory_type, pool.clone())
     }
 }
 
@@ -108,6 +108,10 @@ impl Link for Connection {
 
     fn poll(&mut self) -> sentinel_ucx::Result<Option<Event<Idle>>> {
         self.poll()
+    }
+
+    fn has_moved(&mut self) -> bool {
+        self.has_moved()
     }
 
     fn sends_in_flight(&self) -> usize {

@@ -3,53 +3,86 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::files;
+use crate::{PixelType, Record, Shape, files};
 
-/// Writes images as one `(N, height, width)` array of `<u2`, and their sequence numbers as an
-/// array of `<u8` beside it.
+/// Writes images as one `(N, height, width)` array, and their records as arrays
+/// [beside it](Self::paths).
 ///
-/// Both headers are brought up to date after each megabyte and on drop. The files therefore load
-/// even if the process is killed or the disk fills, and hold only whole images.
+/// Readers see the images up to the last [`commit`](Self::commit). So the files load at any time,
+/// also after a kill or a full disk, and hold only whole images.
 #[derive(Debug)]
 pub struct NpyWriter {
     images: Array,
     sequences: Array,
+    facts: Array,
+    /// Made for the first image that has holes.
+    missing: Option<Array>,
+    missing_path: PathBuf,
     count: u64,
+    holes: u64,
 }
 
 impl NpyWriter {
-    const FLUSH_BYTES: usize = 1 << 20;
-
-    /// Creates `path` and [its sequence file](Self::sequences_path). Unless `overwrite` is set,
-    /// fails if either exists, and leaves it untouched.
-    pub fn create(path: &Path, width: usize, height: usize, overwrite: bool) -> io::Result<Self> {
-        let row_shape = format!(" {height}, {width}");
-        let images = Array::create(path, "<u2", row_shape, width * height * 2, overwrite)?;
-        let beside = Self::sequences_path(path);
-        let sequences = Array::create(&beside, "<u8", String::new(), 8, overwrite);
-        if sequences.is_err() && !overwrite {
-            fs::remove_file(path)?;
+    /// Creates the files. Unless `overwrite` is set, fails if one exists, and leaves it untouched.
+    pub fn create(path: &Path, shape: Shape, overwrite: bool) -> io::Result<Self> {
+        let paths = Self::paths(path);
+        if !overwrite && let Some(path) = paths.iter().find(|path| path.exists()) {
+            return Err(files::exists(path));
         }
-        Ok(Self { images, sequences: sequences?, count: 0 })
+        let [images, sequences, facts, missing_path] = paths;
+        let pixel = match shape.pixel {
+            PixelType::U8 => "'|u1'",
+            PixelType::U16 => "'<u2'",
+            PixelType::U32 => "'<u4'",
+            PixelType::F32 => "'<f4'",
+        };
+        let rows = format!(" {}, {}", shape.height, shape.width);
+        let images = Array::create(images, pixel.into(), rows, shape.bytes(), overwrite)?;
+        let beside = Array::create(sequences, "'<u8'".into(), String::new(), 8, overwrite)
+            .and_then(|sequences| {
+                Ok((sequences, Array::table(facts, &Record::COLUMNS[1..], overwrite)?))
+            });
+        let (sequences, facts) = beside.inspect_err(|_| drop(fs::remove_file(path)))?;
+        files::remove(&missing_path)?;
+        Ok(Self { images, sequences, facts, missing: None, missing_path, count: 0, holes: 0 })
     }
 
-    /// Where the sequence numbers go: `run.sequences.npy` for `run.npy`.
+    /// The files for `run.npy`: itself, `run.sequences.npy`, `run.facts.npy` and `run.missing.npy`.
+    /// Any other extension stays in the names, so that `scan.001` and `scan.002` share none.
+    pub fn paths(path: &Path) -> [PathBuf; 4] {
+        let beside = |ending: &str| match path.extension() {
+            Some(extension) if extension == "npy" => path.with_extension(ending),
+            _ => path.with_added_extension(ending),
+        };
+        [path.into(), beside("sequences.npy"), beside("facts.npy"), beside("missing.npy")]
+    }
+
+    /// Where the sequence numbers go.
     pub fn sequences_path(path: &Path) -> PathBuf {
-        path.with_extension("sequences.npy")
+        let [_, sequences, ..] = Self::paths(path);
+        sequences
     }
 
-    /// Appends one image of little-endian pixels.
+    /// Appends one image of little-endian pixels. After an error, the images before it are intact.
     ///
     /// # Panics
-    /// If `image` is not of the size given to [`create`](Self::create).
-    pub fn append(&mut self, sequence: u64, image: &[u8]) -> io::Result<()> {
+    /// If `image` is not of the shape given to [`create`](Self::create).
+    pub fn append(&mut self, record: &Record, image: &[u8]) -> io::Result<()> {
         assert_eq!(image.len(), self.images.row_bytes, "an image of another size");
-        self.images.write_row(self.count, image)?;
-        self.sequences.write_row(self.count, &sequence.to_le_bytes())?;
-        self.count += 1;
-        if self.count.is_multiple_of(Self::FLUSH_BYTES.div_ceil(image.len()) as u64) {
-            self.publish()?;
+        let (columns, holes) = (record.columns(), &record.facts.missing);
+        self.sequences.write(self.count, bytemuck::cast_slice(&columns[..1]))?;
+        self.facts.write(self.count, bytemuck::cast_slice(&columns[1..]))?;
+        if !holes.is_empty() && self.missing.is_none() {
+            let path = self.missing_path.clone();
+            self.missing = Some(Array::table(path, &["image", "start", "stop"], false)?);
         }
+        if let Some(missing) = &self.missing {
+            let rows = holes.iter().map(|hole| [self.count, hole.start.into(), hole.end.into()]);
+            missing.write(self.holes, bytemuck::cast_slice(&Vec::<[u64; 3]>::from_iter(rows)))?;
+        }
+        self.images.write(self.count, image)?;
+        self.count += 1;
+        self.holes += holes.len() as u64;
         Ok(())
     }
 
@@ -58,22 +91,27 @@ impl NpyWriter {
         self.count
     }
 
-    /// Completes both files and reports any error, which a drop cannot. Returns the image count.
+    /// Shows readers the images so far.
+    pub fn commit(&self) -> io::Result<()> {
+        self.arrays().try_for_each(|(array, rows)| array.write_header(rows))
+    }
+
+    /// Completes the files and reports any error, which a drop cannot. Returns the image count.
     pub fn finish(self) -> io::Result<u64> {
         self.close()?;
         Ok(self.count)
     }
 
-    fn publish(&self) -> io::Result<()> {
-        self.sequences.write_header(self.count)?;
-        self.images.write_header(self.count)
+    /// Each array with its length. The images come last, so that none is seen without its record.
+    fn arrays(&self) -> impl Iterator<Item = (&Array, u64)> {
+        let missing = self.missing.iter().map(|array| (array, self.holes));
+        missing.chain([&self.sequences, &self.facts, &self.images].map(|array| (array, self.count)))
     }
 
     /// Also cuts off what a failed append left behind.
     fn close(&self) -> io::Result<()> {
-        self.images.truncate(self.count)?;
-        self.sequences.truncate(self.count)?;
-        self.publish()
+        self.arrays().try_for_each(|(array, rows)| array.truncate(rows))?;
+        self.commit()
     }
 }
 
@@ -88,38 +126,49 @@ impl Drop for NpyWriter {
 struct Array {
     file: File,
     path: PathBuf,
-    dtype: &'static str,
+    dtype: String,
     row_shape: String,
     row_bytes: usize,
+    header_bytes: usize,
 }
 
 impl Array {
-    const HEADER_BYTES: u64 = 128;
+    /// The magic number and version 1.0, which the length of the text follows.
+    const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
 
     fn create(
-        path: &Path,
-        dtype: &'static str,
+        path: PathBuf,
+        dtype: String,
         row_shape: String,
         row_bytes: usize,
         overwrite: bool,
     ) -> io::Result<Self> {
-        let file = files::create(path, overwrite)?;
-        let array = Self { file, path: path.into(), dtype, row_shape, row_bytes };
-        array.write_header(0)?;
+        let file = files::create(&path, overwrite)?;
+        let header_bytes = (dtype.len() + 120).next_multiple_of(64);
+        let array = Self { file, path, dtype, row_shape, row_bytes, header_bytes };
+        array.write_header(0).inspect_err(|_| drop(fs::remove_file(&array.path)))?;
         Ok(array)
+    }
+
+    /// An array whose rows have a `u64` under each of `names`.
+    fn table(path: PathBuf, names: &[&str], overwrite: bool) -> io::Result<Self> {
+        let fields = Vec::from_iter(names.iter().map(|name| format!("('{name}', '<u8')")));
+        let dtype = format!("[{}]", fields.join(", "));
+        Self::create(path, dtype, String::new(), 8 * names.len(), overwrite)
     }
 
     fn write_header(&self, rows: u64) -> io::Result<()> {
         let Self { dtype, row_shape, .. } = self;
-        let text = format!(
-            "{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({rows},{row_shape})}}"
-        );
-        // The magic, version 1.0, and the 118 bytes of text that complete `HEADER_BYTES`.
-        let header = [b"\x93NUMPY\x01\x00\x76\x00", format!("{text:117}\n").as_bytes()].concat();
+        let text =
+            format!("{{'descr': {dtype}, 'fortran_order': False, 'shape': ({rows},{row_shape})}}");
+        let length = self.header_bytes - Self::MAGIC.len() - 2;
+        let text = format!("{text:width$}\n", width = length - 1);
+        let header = [Self::MAGIC, &(length as u16).to_le_bytes(), text.as_bytes()].concat();
         self.named(self.file.write_all_at(&header, 0))
     }
 
-    fn write_row(&self, row: u64, bytes: &[u8]) -> io::Result<()> {
+    /// Writes rows from `row` on.
+    fn write(&self, row: u64, bytes: &[u8]) -> io::Result<()> {
         self.named(self.file.write_all_at(bytes, self.offset(row)))
     }
 
@@ -128,7 +177,7 @@ impl Array {
     }
 
     fn offset(&self, row: u64) -> u64 {
-        Self::HEADER_BYTES + row * self.row_bytes as u64
+        self.header_bytes as u64 + row * self.row_bytes as u64
     }
 
     fn named(&self, result: io::Result<()>) -> io::Result<()> {

@@ -11,7 +11,13 @@ use crate::egress::MAX_RECEIVERS;
 use crate::egress::slot::{Connection, MESSAGE_IDS};
 
 /// Hands new connections to `opened` and drops those from `closed`, until that channel ends.
-pub(super) fn run(mut listener: Listener, opened: Sender<Order>, closed: Receiver<Connection>) {
+/// A socket that asks for no connection within `timeout` is closed.
+pub(super) fn run(
+    mut listener: Listener,
+    timeout: Duration,
+    opened: Sender<Order>,
+    closed: Receiver<Connection>,
+) {
     let mut open = 0;
     loop {
         if open == MAX_RECEIVERS {
@@ -20,6 +26,7 @@ pub(super) fn run(mut listener: Listener, opened: Sender<Order>, closed: Receive
             open += usize::from(connection.is_ok());
             drop(opened.send(Order::Connect(connection)));
         }
+        listener.evict_strangers(timeout);
         match closed.recv_timeout(Duration::from_millis(5)) {
             Ok(_connection) => open -= 1,
             Err(RecvTimeoutError::Timeout) => {}

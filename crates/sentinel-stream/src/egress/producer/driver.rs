@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use crate::Record;
 use crate::egress::pace::Pace;
 use crate::egress::protocol::Dispatcher;
 use crate::egress::slot::{Busy, Connection};
-use crate::egress::{Fault, Notice, Overflow, Peer, ProducerStats};
+use crate::egress::{Fault, Notice, Peer, ProducerStats, Sequences};
 
 pub(super) enum Order {
     Connect(sentinel_ucx::Result<Connection>),
-    Send(u64, Busy),
+    Send(Record, Busy),
     Finish,
     Abandon,
 }
@@ -25,6 +26,8 @@ pub(super) struct Shared {
     /// Padded, since it changes all the time and each send reads `failure`.
     pub stats: CachePadded<Mutex<ProducerStats>>,
     pub failure: OnceLock<Fault>,
+    /// Set when the stream is over.
+    pub unconfirmed: OnceLock<Sequences>,
 }
 
 pub(super) struct Driver {
@@ -35,7 +38,7 @@ pub(super) struct Driver {
     timeout: Duration,
     stop: &'static AtomicBool,
     /// Images whose GPU work is not known to be done.
-    busy: VecDeque<(u64, Busy)>,
+    busy: VecDeque<(Record, Busy)>,
     finishing: bool,
     /// After a stop, when GPU work that is still not done counts as failed.
     give_up: Option<Instant>,
@@ -77,7 +80,7 @@ impl Driver {
                 worked = true;
             }
             if self.give_up.is_none() && self.stop.load(Ordering::Relaxed) {
-                self.dispatcher.overflow = Overflow::Drop;
+                self.dispatcher.hurry();
                 self.give_up = Some(now + self.timeout);
             }
             worked |= self.collect(now);
@@ -100,6 +103,7 @@ impl Driver {
             }
             pace.rest(worked, now);
         }
+        self.shared.unconfirmed.get_or_init(|| self.dispatcher.unconfirmed);
     }
 
     fn obey(&mut self, order: Order, now: Instant) {
@@ -109,12 +113,11 @@ impl Driver {
                 self.dispatcher.notices.push(Notice::Lost {
                     peer: Peer(None),
                     fault: error.into(),
-                    unknown: 0,
+                    unknown: Sequences::default(),
                 });
             }
-            Order::Send(sequence, image) => self.busy.push_back((sequence, image)),
+            Order::Send(record, image) => self.busy.push_back((record, image)),
             Order::Finish => self.finishing = true,
-
             Order::Abandon => self.dispatcher.abandon(),
         }
     }
@@ -122,16 +125,13 @@ impl Driver {
     /// Passes on the images whose GPU work is over, in order. Returns whether there were any.
     fn collect(&mut self, now: Instant) -> bool {
         let waiting = self.busy.len();
-        while let Some((sequence, image)) = self.busy.front_mut() {
-            match image.settle() {
-                Some((slot, succeeded)) => {
-                    self.dispatcher.push(*sequence, succeeded.then_some(slot))
-                }
-                None if self.finishing && self.give_up.is_some_and(|then| now >= then) => {
-                    self.dispatcher.push(*sequence, None)
-                }
+        while let Some((record, image)) = self.busy.front_mut() {
+            let slot = match image.settle() {
+                Some((slot, succeeded)) => succeeded.then_some(slot),
+                None if self.finishing && self.give_up.is_some_and(|then| now >= then) => None,
                 None => break,
-            }
+            };
+            self.dispatcher.push(std::mem::take(record), slot);
             self.busy.pop_front();
         }
         if self.finishing && self.busy.is_empty() {

@@ -9,32 +9,35 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use sentinel_ucx::Listener;
+use sentinel_ucx::{Listener, Peers};
 
 use self::driver::{Driver, Order, Shared};
-use super::error::{check_timeout, require};
+use super::error::{check_shape, check_timeout, require};
 use super::protocol::{Dispatcher, Offer, terms_for};
 use super::slot::{Busy, memory_kind, register};
 use super::wire::Terms;
 use super::{
     After, DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_BATCH_BYTES, MAX_SLOTS, Notice, Overflow,
-    ProducerStats, pace, threads,
+    ProducerStats, Sequences, pace, threads,
 };
-use crate::Geometry;
 use crate::slots::{Lease, SlotPool};
+use crate::{Geometry, Record, Shape};
 
 /// How a [`Producer`] behaves.
 #[derive(Clone, Debug)]
 pub struct ProducerConfig {
     /// Where to listen; loopback by default. Port 0 picks a free one.
     pub address: SocketAddr,
-    /// The size of the images.
-    pub geometry: Geometry,
+    /// The size and pixel type of the images.
+    pub shape: Shape,
     /// The stream's length, if it is known: sequence numbers stay below it. Receivers of
     /// protocol 1.0 need it.
     pub images: Option<u64>,
     /// What becomes of an image without credit. By default it waits.
     pub overflow: Overflow,
+    /// Under [`Overflow::Drop`], the most slots that it may have at once. A receiver that freezes
+    /// then cannot starve another user of the pool.
+    pub backlog: Option<usize>,
     /// Whether losing a receiver ends the stream with an error.
     pub fail_stop: bool,
     /// How long a receiver may be silent before it is dropped.
@@ -51,9 +54,10 @@ impl Default for ProducerConfig {
         static NEVER: AtomicBool = AtomicBool::new(false);
         Self {
             address: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
-            geometry: Geometry::STANDARD,
+            shape: Geometry::STANDARD.shape(),
             images: None,
             overflow: Overflow::Wait,
+            backlog: None,
             fail_stop: false,
             timeout: DEFAULT_TIMEOUT,
             core: None,
@@ -87,12 +91,14 @@ impl Producer {
         config: ProducerConfig,
         log: impl FnMut(Notice) + Send + 'static,
     ) -> Result<Self, Error> {
-        let ProducerConfig { address, geometry, images, overflow, fail_stop, timeout, core, stop } =
-            config;
+        let ProducerConfig {
+            address, shape, images, overflow, fail_stop, timeout, core, stop, ..
+        } = config;
         check_timeout(timeout)?;
+        check_shape(shape)?;
         require(images != Some(0), || "a stream of known length has at least one image".into())?;
-        require(pool.image_bytes() == geometry.image_bytes(), || {
-            format!("slots of {} bytes do not fit images of {geometry}", pool.image_bytes())
+        require(pool.image_bytes() == shape.bytes(), || {
+            format!("slots of {} bytes do not fit images of {shape}", pool.image_bytes())
         })?;
         // Padding between slots would scatter a message.
         let adjacent = pool.stride() == pool.image_bytes();
@@ -102,19 +108,22 @@ impl Producer {
             slots: MAX_SLOTS as u32,
             batch: batch.max(1) as u32,
             timeout_ms: timeout.as_millis() as u32,
-            ..terms_for(geometry)
+            producer: fastrand::u64(1..),
+            ..terms_for(shape)
         };
-        let dispatcher =
+        let mut dispatcher =
             Dispatcher::new(Offer { terms, memory: memory_kind(pool) }, overflow, fail_stop);
+        dispatcher.backlog = config.backlog.unwrap_or(usize::MAX);
 
         let (orders, order_queue) = mpsc::channel();
         let (closer, closed) = mpsc::channel();
         let (shared, gpu) = (Arc::<Shared>::default(), pool.region().gpu);
         let (slots, arrivals) = (pool.clone(), orders.clone());
         let (address, door) = threads::spawn("egress door", None, gpu, move || {
-            let listener = Listener::bind(&register(&slots)?, address);
+            let peers = Peers { ipv6: address.is_ipv6(), stock: false };
+            let listener = Listener::bind(&register(&slots, peers)?, address);
             let listener = listener.map_err(|cause| Error::Listen { address, cause })?;
-            Ok((listener.address()?, || door::run(listener, arrivals, closed)))
+            Ok((listener.address()?, move || door::run(listener, timeout, arrivals, closed)))
         })?;
         let driver = Driver::new(dispatcher, order_queue, closer, shared.clone(), timeout, stop);
         let ((), driver) = threads::spawn("egress", core, gpu, || Ok(((), || driver.run(log))))?;
@@ -166,16 +175,21 @@ impl Producer {
     /// Sends an image once the bus commands that use its slot are done, or drops it if one of
     /// them fails. It never blocks. Sequence numbers must rise.
     pub fn send(&mut self, sequence: u64, image: Lease) -> Result<(), Error> {
-        self.submit(sequence, image, None)
+        self.send_recorded(Record::numbered(sequence), image)
+    }
+
+    /// Like [`send`](Self::send), with the image's facts for receivers of protocol 1.2.
+    pub fn send_recorded(&mut self, record: Record, image: Lease) -> Result<(), Error> {
+        self.submit(record, image, None)
     }
 
     /// Like [`send`](Self::send), but also waits for work that the bus does not know of.
     pub fn send_after(&mut self, sequence: u64, image: Lease, after: After) -> Result<(), Error> {
-        self.submit(sequence, image, Some(after))
+        self.submit(Record::numbered(sequence), image, Some(after))
     }
 
-    fn submit(&mut self, sequence: u64, slot: Lease, after: Option<After>) -> Result<(), Error> {
-        let is_ours = self.pool.owns(&slot);
+    fn submit(&mut self, record: Record, slot: Lease, after: Option<After>) -> Result<(), Error> {
+        let (sequence, is_ours) = (record.sequence, self.pool.owns(&slot));
         let image = Busy::new(slot, after);
         self.check()?;
         require(is_ours, || "the slot is not of the producer's pool".into())?;
@@ -183,18 +197,28 @@ impl Producer {
             format!("sequence number {sequence} is not in {:?}", self.next_sequence..self.limit)
         })?;
         self.next_sequence = sequence + 1;
-        self.order(Order::Send(sequence, image));
+        self.order(Order::Send(record, image));
         Ok(())
     }
 
-    /// Ends the stream, and waits until every image is delivered, dropped or lost.
+    /// Ends the stream, and waits until every image is delivered, dropped or lost. So it waits for
+    /// the receivers' consumers, which must be on other threads.
     ///
     /// Under [`Overflow::Wait`] that takes a receiver, however late it comes, or the
-    /// [stop flag](ProducerConfig::stop).
+    /// [stop flag](ProducerConfig::stop); and images that were lost with a receiver are an error.
     pub fn finish(&mut self) -> Result<ProducerStats, Error> {
         self.order(Order::Finish);
         self.threads.drain(..).for_each(threads::join);
-        self.failure().map(|()| self.stats())
+        self.failure()?;
+        match self.unconfirmed() {
+            lost if lost.count() > 0 => Err(Error::Unconfirmed(lost)),
+            _ => Ok(self.stats()),
+        }
+    }
+
+    /// Once it has finished under [`Overflow::Wait`], the images that count as `unknown`.
+    pub fn unconfirmed(&self) -> Sequences {
+        self.shared.unconfirmed.get().cloned().unwrap_or_default()
     }
 
     fn order(&self, order: Order) {

@@ -6,7 +6,8 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::session::{Offer, Session};
-use super::{Fault, Link, Notice, Slot};
+use super::{Fault, Link, Notice, Sequences, Slot};
+use crate::Record;
 
 /// What becomes of an image that no receiver has credit for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +24,7 @@ pub enum Overflow {
 pub struct ProducerStats {
     /// Images given to the producer.
     pub generated: u64,
-    /// Images that a receiver confirmed.
+    /// Images that a receiver's consumer was done with.
     pub delivered: u64,
     /// Images that were never sent: there was no credit, or their GPU work failed.
     pub dropped: u64,
@@ -53,17 +54,23 @@ enum Stage {
 pub(in crate::egress) struct Dispatcher<L: Link> {
     offer: Offer,
     pub overflow: Overflow,
+    /// Whether the user has asked for an end, so that nothing may wait without a deadline.
+    is_hurried: bool,
+    /// The most slots that it may have at once under [`Overflow::Drop`].
+    pub backlog: usize,
     fail_stop: bool,
     stage: Stage,
     /// The receiver whose turn it is comes first.
     sessions: VecDeque<Session<L>>,
     /// Images that are ready and not yet admitted.
-    queue: VecDeque<(u64, L::Slot)>,
+    queue: VecDeque<(Record, L::Slot)>,
     /// One past the last sequence number seen.
     end: u64,
     stats: ProducerStats,
     /// The loss that stopped a fail-stop producer.
     pub failure: Option<Fault>,
+    /// The images that were to be kept from loss, and were lost with a receiver.
+    pub unconfirmed: Sequences,
     /// For the driver to report.
     pub notices: Vec<Notice>,
     /// For the driver to close, which frees the slots that they hold.
@@ -75,6 +82,8 @@ impl<L: Link> Dispatcher<L> {
         Self {
             offer,
             overflow,
+            is_hurried: false,
+            backlog: usize::MAX,
             fail_stop,
             stage: Stage::Streaming,
             sessions: VecDeque::new(),
@@ -82,6 +91,7 @@ impl<L: Link> Dispatcher<L> {
             end: 0,
             stats: ProducerStats::default(),
             failure: None,
+            unconfirmed: Sequences::default(),
             notices: Vec::new(),
             closed: Vec::new(),
         }
@@ -93,11 +103,15 @@ impl<L: Link> Dispatcher<L> {
 
     /// Takes the next image, with its slot unless its GPU work failed. Sequence numbers must
     /// rise, and stay below the offer's count if it has one.
-    pub fn push(&mut self, sequence: u64, slot: Option<L::Slot>) {
-        self.end = sequence + 1;
+    pub fn push(&mut self, record: Record, slot: Option<L::Slot>) {
+        self.end = record.sequence + 1;
         self.stats.generated += 1;
+        let held = || self.queue.len() + self.sessions.iter().map(Session::lent).sum::<usize>();
         match slot {
-            Some(slot) => self.queue.push_back((sequence, slot)),
+            Some(_) if self.overflow == Overflow::Drop && held() >= self.backlog => {
+                self.stats.dropped += 1;
+            }
+            Some(slot) => self.queue.push_back((record, slot)),
             None => {
                 self.stats.failed += 1;
                 self.stats.dropped += 1;
@@ -109,7 +123,13 @@ impl<L: Link> Dispatcher<L> {
         self.stage = self.stage.max(Stage::Finishing);
     }
 
+    /// From now on, drops images without credit and receivers that are slow.
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
     pub fn abandon(&mut self) {
+        self.hurry();
         self.stage = Stage::Abandoning;
     }
 
@@ -134,7 +154,7 @@ impl<L: Link> Dispatcher<L> {
             self.drop_beyond(0);
         }
         self.dispatch(now);
-        if self.overflow == Overflow::Drop {
+        if self.overflow == Overflow::Drop || self.is_hurried {
             self.drop_beyond(self.sessions.iter().map(Session::credit).sum());
         }
         self.end_sessions(now);
@@ -145,12 +165,16 @@ impl<L: Link> Dispatcher<L> {
         let mut heard = false;
         for session in &mut self.sessions {
             let (delivered, notices) = (session.delivered(), self.notices.len());
+            session.is_hurried = self.is_hurried;
             heard |= session.step(now, &mut self.notices);
             self.stats.delivered += session.delivered() - delivered;
             if let Some(Notice::Lost { fault, unknown, .. }) = self.notices[notices..].last()
                 && session.was_accepted()
             {
-                self.stats.unknown += unknown;
+                self.stats.unknown += unknown.count();
+                if self.overflow == Overflow::Wait {
+                    self.unconfirmed.extend(unknown.ranges().iter().cloned());
+                }
                 self.stats.receivers_lost += 1;
                 if self.fail_stop {
                     self.failure.get_or_insert_with(|| fault.clone());
@@ -163,14 +187,11 @@ impl<L: Link> Dispatcher<L> {
     /// Lets the receivers take turns until none wants the head of the queue.
     fn dispatch(&mut self, now: Instant) {
         let mut passes = 0;
-        while passes < self.sessions.len()
-            && let Some(&(sequence, _)) = self.queue.front()
-        {
+        while passes < self.sessions.len() && !self.queue.is_empty() {
             passes += 1;
             let count = self.sessions[0].wants(|longest| self.head_run(longest));
             if count > 0 {
-                let images = self.queue.drain(..count).map(|(_, slot)| slot).collect();
-                self.sessions[0].admit(sequence, images, now);
+                self.sessions[0].admit(self.queue.drain(..count), now);
                 self.stats.admitted += count as u64;
                 self.stats.messages += 1;
                 passes = 0;
@@ -186,7 +207,8 @@ impl<L: Link> Dispatcher<L> {
         let images = self.queue.iter().take(longest).enumerate();
         let run = images
             .take_while(|(i, image)| {
-                image.0 == first + *i as u64 && image.1.index() == slot.index() + i
+                image.0.sequence == first.sequence + *i as u64
+                    && image.1.index() == slot.index() + i
             })
             .count();
         (run, run < longest && run == self.queue.len())
@@ -201,7 +223,7 @@ impl<L: Link> Dispatcher<L> {
     fn end_sessions(&mut self, now: Instant) {
         let over =
             self.queue.is_empty() && (self.stage == Stage::Finishing || self.failure.is_some());
-        let end = self.queue.front().map_or(self.end, |&(sequence, _)| sequence);
+        let end = self.queue.front().map_or(self.end, |(record, _)| record.sequence);
         for session in &mut self.sessions {
             if self.stage == Stage::Abandoning {
                 session.abandon();

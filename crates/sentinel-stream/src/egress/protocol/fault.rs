@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::Sequences;
+use crate::PixelType;
 use crate::egress::wire::{Malformed, Reason, Terms, Version};
 
 /// Why a connection ended before its stream did.
@@ -16,10 +18,14 @@ pub enum Fault {
     Violation(&'static str),
     #[error("the peer was silent for {0:?}")]
     Silent(Duration),
-    #[error("an image was in transfer for {0:?}")]
+    #[error("the transfer of an image stood still for {0:?}")]
     Stalled(Duration),
+    #[error("it confirmed no image for {0:?} after the stream's end")]
+    Unconfirmed(Duration),
     #[error("this process stood still for {0:.1?}, so the producer may have given up on it")]
     Frozen(Duration),
+    #[error("it failed: {0}")]
+    Aborted(String),
     /// `offer` holds the producer's terms, where they are known.
     #[error("the producer refused the receiver: {}", explain(*.reason, *.version, .offer))]
     Refused { reason: Reason, version: Version, offer: Option<Terms> },
@@ -32,14 +38,19 @@ fn explain(reason: Reason, version: Version, offer: &Option<Terms>) -> String {
         (Reason::Violation, ..) => "it broke the protocol".into(),
         (Reason::TooManySlots, _, None) => "it has too many slots".into(),
         (Reason::TooManySlots, _, Some(offer)) => format!("it may have 1 to {} slots", offer.slots),
-        (Reason::Mismatch, Version::V1_1, Some(Terms { width, height, images, .. })) => {
-            match images {
-                0 => format!("the stream is an open number of {width} x {height} images"),
-                _ => format!("the stream is {images} images of {width} x {height}"),
+        (Reason::Mismatch, Version::V1_1 | Version::V1_2, Some(offer)) => {
+            let Terms { width, height, pixel, .. } = *offer;
+            let size = match pixel {
+                PixelType::U16 => format!("{width} x {height}"),
+                _ => format!("{width} x {height} pixels of {pixel}, which need protocol 1.2"),
+            };
+            match offer.images {
+                0 => format!("the stream is an open number of images of {size}"),
+                images => format!("the stream is {images} images of {size}"),
             }
         }
         (Reason::Mismatch, ..) => "protocol 1.0 needs the same image count and memory kind at \
-                                   both ends, and images of 256 x 256"
+                                   both ends, and images of 256 x 256 pixels of u16"
             .into(),
     }
 }
@@ -65,8 +76,8 @@ pub enum Notice {
     Connected { peer: Peer, version: Version, epoch: u64, slots: u32, transports: Vec<String> },
     /// A receiver confirmed all of its images and went.
     Finished { peer: Peer, delivered: u64 },
-    /// A connection failed, with `unknown` images sent and not confirmed.
-    Lost { peer: Peer, fault: Fault, unknown: u64 },
+    /// A connection failed, with the `unknown` images sent and not confirmed.
+    Lost { peer: Peer, fault: Fault, unknown: Sequences },
 }
 
 impl fmt::Display for Notice {
@@ -80,10 +91,17 @@ impl fmt::Display for Notice {
             Self::Finished { peer, delivered } => {
                 write!(f, "{peer} finished with {delivered} images")
             }
-            Self::Lost { peer, fault, unknown: 0 } => write!(f, "lost {peer}: {fault}"),
-            Self::Lost { peer, fault, unknown } => {
-                write!(f, "lost {peer}, with the delivery of {unknown} images unknown: {fault}")
+            // A receiver that takes any shape learns it this way, and comes back.
+            Self::Lost { peer, fault: Fault::Refused { reason, version, offer }, .. } => {
+                write!(f, "refused the terms of {peer}: {}", explain(*reason, *version, offer))
             }
+            Self::Lost { peer, fault, unknown } => match unknown.count() {
+                0 => write!(f, "lost {peer}: {fault}"),
+                count => write!(
+                    f,
+                    "lost {peer}, with the delivery of {count} images unknown ({unknown}): {fault}"
+                ),
+            },
         }
     }
 }

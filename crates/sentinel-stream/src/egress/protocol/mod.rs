@@ -4,9 +4,12 @@
 mod dispatcher;
 mod fault;
 mod intake;
+mod sequences;
 mod session;
+mod shelf;
 #[cfg(test)]
 mod tests;
+mod unconfirmed;
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -14,13 +17,15 @@ use std::time::{Duration, Instant};
 use sentinel_ucx::{Event, Message};
 
 use super::wire::{Body, CONTROL_ID, Control, MemoryKind, Terms, Version};
-use crate::Geometry;
+use crate::Shape;
 
 pub(super) use dispatcher::Dispatcher;
 pub use dispatcher::{Overflow, ProducerStats};
 pub use fault::{Fault, Notice, Peer};
-pub(super) use intake::{Intake, Outcome, Shelf};
+pub(super) use intake::{Intake, Outcome};
+pub use sequences::Sequences;
 pub(super) use session::Offer;
+pub(super) use shelf::Shelf;
 
 /// A connection, as [`sentinel_ucx::Connection`] documents these methods.
 pub(super) trait Link {
@@ -28,6 +33,7 @@ pub(super) trait Link {
     fn send(&mut self, id: u16, header: &[u8], payload: Vec<Self::Slot>);
     fn receive(&mut self, slots: Vec<Self::Slot>);
     fn poll(&mut self) -> sentinel_ucx::Result<Option<Event<Self::Slot>>>;
+    fn has_moved(&mut self) -> bool;
     fn sends_in_flight(&self) -> usize;
     fn peer_address(&self) -> Option<SocketAddr>;
     fn transports(&self) -> Vec<String>;
@@ -39,14 +45,15 @@ pub(super) trait Slot {
     fn index(&self) -> usize;
 }
 
-/// The terms that describe images of this geometry.
-pub(super) fn terms_for(geometry: Geometry) -> Terms {
-    // `Geometry` keeps each of them far below 2^32.
+/// The terms that describe images of this shape.
+pub(super) fn terms_for(shape: Shape) -> Terms {
+    // Both ends have checked the shape, which keeps each of them far below 2^32.
     Terms {
-        image_bytes: geometry.image_bytes() as u32,
-        width: geometry.width() as u32,
-        height: geometry.height() as u32,
-        ..Terms::default()
+        image_bytes: shape.bytes() as u32,
+        width: shape.width as u32,
+        height: shape.height as u32,
+        pixel: shape.pixel,
+        ..Terms::NONE
     }
 }
 
@@ -83,7 +90,7 @@ impl<L: Link> Channel<L> {
     }
 
     fn has_heartbeats(&self) -> bool {
-        self.version == Version::V1_1
+        self.version >= Version::V1_1
     }
 
     fn heartbeat_due(&self, now: Instant) -> bool {

@@ -4,14 +4,20 @@ use std::time::{Duration, Instant};
 
 use sentinel_ucx::{Event, Message};
 
+use super::unconfirmed::Unconfirmed;
 use super::{Channel, Fault, Link, Notice, Peer, control_of, ensure};
-use crate::Geometry;
-use crate::egress::wire::{Body, Control, DATA_ID, Data, MemoryKind, Reason, Terms, Version};
+use crate::egress::wire::{
+    ABORT_ID, Abort, Body, Control, DATA_ID, Data, MemoryKind, Reason, Terms, Version, encode_facts,
+};
+use crate::{Geometry, Record};
 
 /// The most messages in flight to one receiver.
 const WINDOW: usize = 32;
 /// With this many in flight the link is busy anyway, so a message that could grow waits.
 const BUSY: usize = 4;
+/// Messages start this small, and grow while the link is quick. On a slow one, the heartbeats
+/// behind a large message would be late, and older peers give each message a deadline.
+const FIRST_MESSAGE_BYTES: usize = 512 << 10;
 /// The most events handled in one step, so that no peer can starve the others.
 const EVENTS_PER_STEP: usize = 64;
 
@@ -26,15 +32,14 @@ pub(in crate::egress) struct Offer {
 impl Offer {
     fn grant(&self, hello: &Control, asked: Terms) -> Result<Terms, Reason> {
         let ours = self.terms;
-        let size = |terms: Terms| (terms.width, terms.height);
         let agrees = match hello.version {
             Version::V1_0 => {
-                size(ours) == size(super::terms_for(Geometry::STANDARD))
+                ours.shape() == Geometry::STANDARD.shape()
                     && hello.memory == self.memory
                     && (asked.images != 0 && asked.images == ours.images)
             }
-            Version::V1_1 => {
-                size(asked) == size(ours)
+            Version::V1_1 | Version::V1_2 => {
+                asked.shape() == ours.shape()
                     && (asked.images == 0 || asked.images == ours.images)
                     && (asked.batch != 0 && asked.held <= asked.slots)
             }
@@ -73,11 +78,19 @@ pub(super) struct Session<L> {
     admitted: u64,
     /// Images that the receiver has confirmed.
     delivered: u64,
+    unconfirmed: Unconfirmed,
     released: u64,
     /// Data messages whose send is not complete.
     in_flight: usize,
-    /// When a data message last completed, or one was sent on an idle link.
+    /// The images in them.
+    lent: usize,
+    /// When a data message last completed or was sent on an idle link, or after EOS when an image
+    /// was last confirmed.
     moved: Instant,
+    /// The most images in a message at the link's present speed.
+    message_limit: usize,
+    /// Whether a receiver that is alive must also be quick.
+    pub is_hurried: bool,
 }
 
 impl<L: Link> Session<L> {
@@ -88,12 +101,16 @@ impl<L: Link> Session<L> {
             channel: Channel::new(link, Version::V1_0, offer.memory, timeout, now),
             offer,
             phase: Phase::Greeting,
-            terms: Terms::default(),
+            terms: Terms::NONE,
             admitted: 0,
             delivered: 0,
+            unconfirmed: Unconfirmed::default(),
             released: 0,
             in_flight: 0,
+            lent: 0,
             moved: now,
+            message_limit: FIRST_MESSAGE_BYTES.div_ceil(offer.terms.image_bytes as usize),
+            is_hurried: false,
         }
     }
 
@@ -121,6 +138,11 @@ impl<L: Link> Session<L> {
         self.delivered
     }
 
+    /// How many of the producer's slots it has.
+    pub fn lent(&self) -> usize {
+        self.lent
+    }
+
     pub fn into_link(self) -> L {
         self.channel.link
     }
@@ -140,22 +162,37 @@ impl<L: Link> Session<L> {
         // Stopping where the receiver's slots wrap lets it keep every message in one piece.
         let slots = u64::from(self.terms.slots);
         let longest = (slots - self.admitted % slots).min(self.terms.batch.into()) as usize;
-        let (run, could_grow) = measure_run(longest);
+        let (run, could_grow) = measure_run(longest.min(self.message_limit));
         let could_grow = could_grow || run > self.credit();
         if could_grow && self.in_flight >= BUSY { 0 } else { run.min(self.credit()) }
     }
 
     /// Sends images with consecutive sequence numbers, as many as `wants` allowed.
-    pub fn admit(&mut self, sequence: u64, images: Vec<L::Slot>, now: Instant) {
+    pub fn admit(&mut self, images: impl Iterator<Item = (Record, L::Slot)>, now: Instant) {
         let Channel { version, epoch, .. } = self.channel;
-        let bytes = images.len() as u32 * self.terms.image_bytes;
-        let header = Data { version, epoch, sequence, ordinal: self.admitted, bytes };
+        let (mut sequence, mut facts, ordinal) = (u64::MAX, Vec::new(), self.admitted);
+        let images = Vec::from_iter(images.map(|(record, slot)| {
+            sequence = sequence.min(record.sequence);
+            if version >= Version::V1_2 {
+                encode_facts(&record, &mut facts);
+            }
+            slot
+        }));
+        let header =
+            |bytes, facts| Data { version, epoch, sequence, ordinal, bytes, facts }.encode();
+        let mut pieces = facts.chunks(Data::MAX_FACTS);
+        let last = pieces.next_back().unwrap_or_default();
+        pieces.for_each(|piece| self.channel.link.send(DATA_ID, &header(0, piece), Vec::new()));
+
+        self.unconfirmed.admit(ordinal, sequence..sequence + images.len() as u64);
         self.admitted += images.len() as u64;
+        self.lent += images.len();
         if self.in_flight == 0 {
             self.moved = now;
         }
         self.in_flight += 1;
-        self.channel.link.send(DATA_ID, &header.encode(), images);
+        let bytes = images.len() as u32 * self.terms.image_bytes;
+        self.channel.link.send(DATA_ID, &header(bytes, last), images);
     }
 
     /// Sends EOS, once the sends in flight are complete. `end` follows the last sequence number.
@@ -165,11 +202,11 @@ impl<L: Link> Session<L> {
         } else if matches!(self.phase, Phase::Open | Phase::Leaving) && self.in_flight == 0 {
             let generated = match self.channel.version {
                 Version::V1_0 => self.terms.images,
-                Version::V1_1 => end,
+                Version::V1_1 | Version::V1_2 => end,
             };
             let (admitted, dropped) = (self.admitted, generated - self.admitted);
             self.channel.say(Body::Eos { generated, admitted, dropped }, now);
-            self.channel.heard = now;
+            (self.moved, self.channel.heard) = (now, now);
             self.phase = Phase::Ending;
         }
     }
@@ -195,7 +232,7 @@ impl<L: Link> Session<L> {
                 Fault::Refused { reason, .. } => self.reject(reason, now),
                 _ => Phase::Closed,
             };
-            let unknown = self.admitted - self.delivered;
+            let unknown = self.unconfirmed.sequences();
             notices.push(Notice::Lost { peer: self.peer, fault, unknown });
             true
         })
@@ -203,9 +240,9 @@ impl<L: Link> Session<L> {
 
     fn reject(&mut self, reason: Reason, now: Instant) -> Phase {
         let (reason, terms) = match (self.channel.version, reason) {
-            (Version::V1_0, Reason::Violation) => (Reason::Mismatch, Terms::default()),
-            (Version::V1_0, _) => (reason, Terms::default()),
-            (Version::V1_1, _) => (reason, self.offer.terms),
+            (Version::V1_0, Reason::Violation) => (Reason::Mismatch, Terms::NONE),
+            (Version::V1_0, _) => (reason, Terms::NONE),
+            _ => (reason, self.offer.terms),
         };
         self.channel.say(Body::Reject { reason, terms }, now);
         Phase::Lingering(now + self.channel.timeout)
@@ -222,6 +259,8 @@ impl<L: Link> Session<L> {
                 Event::Message(message) => notices.extend(self.hear(&message, now)?),
                 Event::Sent(images) if !images.is_empty() => {
                     self.in_flight -= 1;
+                    self.lent -= images.len();
+                    self.adapt(images.len(), now - self.moved);
                     (self.moved, self.channel.heard) = (now, now);
                 }
                 _ => {}
@@ -236,26 +275,49 @@ impl<L: Link> Session<L> {
         Ok(events > 0)
     }
 
+    /// Fits the size of messages to the link, which took `time` for one of `images`.
+    fn adapt(&mut self, images: usize, time: Duration) {
+        self.message_limit = match time < self.channel.timeout / 20 {
+            true => (self.message_limit + images).min(self.terms.batch as usize),
+            false => images.div_ceil(2),
+        };
+    }
+
     fn check_deadlines(&self, now: Instant) -> Result<(), Fault> {
         // Without heartbeats, silence means something only while the receiver owes an answer.
         let owes = self.in_flight == 0 && self.credit() == 0;
         if owes || self.channel.has_heartbeats() {
             self.channel.check_heard(now)?;
         }
-        if self.in_flight > 0 && now - self.moved >= self.channel.timeout {
-            return Err(Fault::Stalled(self.channel.timeout));
+        // A receiver of 1.2 hangs up if a transfer stands still, so its heartbeats vouch for a slow one.
+        let is_timed = self.channel.version < Version::V1_2 || self.is_hurried;
+        let timeout = self.channel.timeout;
+        match self.phase {
+            _ if !is_timed || now - self.moved < timeout => Ok(()),
+            Phase::Ending => Err(Fault::Unconfirmed(timeout)),
+            _ if self.in_flight > 0 => Err(Fault::Stalled(timeout)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn hear(&mut self, message: &Message, now: Instant) -> Result<Option<Notice>, Fault> {
+        if message.id == ABORT_ID && self.was_accepted() {
+            let Abort { epoch, cause } = Abort::decode(&message.header)?;
+            self.channel.check(Version::V1_2, epoch)?;
+            return Err(Fault::Aborted(cause));
+        }
         let control = control_of(message)?;
         if self.phase == Phase::Greeting {
             return self.greet(&control, now).map(Some);
         }
         self.channel.check(control.version, control.epoch)?;
         match control.body {
-            Body::Credit { released, delivered } => self.take_credit(released, delivered)?,
+            Body::Credit { released, delivered, first } => {
+                if self.phase == Phase::Ending && released > self.released {
+                    self.moved = now;
+                }
+                self.take_credit(released, delivered, first)?;
+            }
             Body::Leave if self.is_open() => self.phase = Phase::Leaving,
             Body::Leave => {}
             Body::EosAck { delivered } if self.phase == Phase::Ending => {
@@ -265,10 +327,7 @@ impl<L: Link> Session<L> {
             }
             _ => return Err(Fault::Violation("a control message out of turn")),
         }
-        // Once EOS is out, only its acknowledgement stops the clock.
-        if self.phase != Phase::Ending {
-            self.channel.heard = now;
-        }
+        self.channel.heard = now;
         Ok(None)
     }
 
@@ -287,17 +346,17 @@ impl<L: Link> Session<L> {
         Ok(self.channel.connected(self.terms))
     }
 
-    fn take_credit(&mut self, released: u64, delivered: u64) -> Result<(), Fault> {
-        // In 1.0, a release is the only sign of a delivery.
-        let delivered = if self.channel.version == Version::V1_0 { released } else { delivered };
-        ensure(
-            released >= self.released && delivered >= self.delivered,
-            "a CREDIT that goes back",
-        )?;
-        ensure(
-            delivered <= self.admitted && released <= delivered + u64::from(self.terms.held),
-            "more credit than it has",
-        )?;
+    fn take_credit(&mut self, released: u64, delivered: u64, first: u64) -> Result<(), Fault> {
+        let (version, held) = (self.channel.version, u64::from(self.terms.held));
+        let claimed = if version == Version::V1_0 { released } else { delivered };
+        ensure(released >= self.released && claimed >= self.delivered, "a CREDIT that goes back")?;
+        ensure(claimed <= self.admitted && released <= claimed + held, "more credit than it has")?;
+        // Before 1.2, only a release shows that the consumer is done, and not with which image.
+        let (delivered, first) = match version {
+            Version::V1_2 => (delivered, first),
+            _ => (released.saturating_sub(held), self.delivered),
+        };
+        self.unconfirmed.confirm(first, delivered - self.delivered)?;
         (self.released, self.delivered) = (released, delivered);
         Ok(())
     }

@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::ops::{Deref, RangeBounds};
 use std::sync::mpsc::SyncSender;
 
@@ -8,25 +9,36 @@ use sentinel_pixels::Pixels;
 use crate::egress::After;
 use crate::egress::slot::Busy;
 use crate::slots::Lease;
+use crate::{Record, Recorded};
 
-/// A delivered image, which dereferences to its slot.
+/// What a consumer tells the receiver's thread.
+pub(super) enum Return {
+    /// It is done with the image in this slot.
+    Kept(Busy),
+    /// It could not keep an image, for this reason.
+    Failed(String),
+}
+
+/// An image that has arrived, which dereferences to its slot.
 ///
-/// Dropping it returns its slot and its credit, as soon as the bus commands that use it are done.
+/// Dropping it tells the producer that it is delivered, and returns its slot and its credit, as
+/// soon as the bus commands that use it are done. If it could not be kept, call
+/// [`fail`](Self::fail) instead.
 pub struct Image {
-    sequence: u64,
+    record: Record,
     /// Taken only by `release`.
     slot: Option<Lease>,
-    returns: SyncSender<Busy>,
+    returns: SyncSender<Return>,
 }
 
 impl Image {
-    pub(super) fn new(sequence: u64, slot: Lease, returns: SyncSender<Busy>) -> Self {
-        Self { sequence, slot: Some(slot), returns }
+    pub(super) fn new(record: Record, slot: Lease, returns: SyncSender<Return>) -> Self {
+        Self { record, slot: Some(slot), returns }
     }
 
     /// The number that the producer gave it.
     pub fn sequence(&self) -> u64 {
-        self.sequence
+        self.record.sequence
     }
 
     /// Borrows part of the image exclusively.
@@ -45,11 +57,35 @@ impl Image {
         self.release(Some(after));
     }
 
+    /// Gives up the image and with it the stream. The producer hears of `cause`, and counts every
+    /// image that has not been dropped by now as unknown.
+    pub fn fail(mut self, cause: impl Display) {
+        self.give_up(cause.to_string());
+    }
+
+    fn give_up(&mut self, cause: String) {
+        if self.slot.take().is_some() {
+            drop(self.returns.send(Return::Failed(cause)));
+        }
+    }
+
     fn release(&mut self, after: Option<After>) {
         if let Some(slot) = self.slot.take() {
             // The channel has room for every slot. If the receiver has gone, no credit is owed.
-            drop(self.returns.send(Busy::new(slot, after)));
+            drop(self.returns.send(Return::Kept(Busy::new(slot, after))));
         }
+    }
+}
+
+/// Its run also rises when the producer has restarted. Before protocol 1.2 the source's number is
+/// the sequence number, and there are no times.
+impl Recorded for Image {
+    fn record(&self) -> Record {
+        self.record.clone()
+    }
+
+    fn slot(&self) -> &Lease {
+        self
     }
 }
 
@@ -63,6 +99,9 @@ impl Deref for Image {
 
 impl Drop for Image {
     fn drop(&mut self) {
-        self.release(None);
+        match std::thread::panicking() {
+            true => self.give_up("its consumer panicked".into()),
+            false => self.release(None),
+        }
     }
 }

@@ -15,11 +15,11 @@ use sentinel_host::{Memory, Queue, Table};
 use serde::Serialize;
 
 use self::driver::{Delivery, Driver, Shared};
-use super::error::{check_timeout, require};
-use super::slot::Busy;
+use self::image::Return;
+use super::error::{check_shape, check_timeout, require};
 use super::{DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_SLOTS, Notice, Version, pace, threads};
-use crate::Geometry;
 use crate::slots::SlotPool;
+use crate::{Geometry, Shape};
 
 pub use image::Image;
 
@@ -28,13 +28,13 @@ pub use image::Image;
 pub struct ReceiverConfig {
     /// The producer's address.
     pub address: SocketAddr,
-    /// The size of the images.
-    pub geometry: Geometry,
+    /// The size and pixel type of the images.
+    pub shape: Shape,
     /// How many images it can hold, which is the producer's credit.
     pub slots: usize,
     /// Where the slots are.
     pub memory: Memory,
-    /// The protocol to ask for.
+    /// The protocol to ask for. A producer that lacks 1.2 answers in 1.1.
     pub version: Version,
     /// The length that the stream must have. Protocol 1.0 needs it.
     pub images: Option<u64>,
@@ -42,7 +42,7 @@ pub struct ReceiverConfig {
     pub patience: Duration,
     /// Whether to connect again after losing the producer.
     pub reconnect: bool,
-    /// How long the producer may be silent. In protocol 1.1, the producer's setting takes over.
+    /// How long the producer may be silent. From protocol 1.1 on, the producer's setting takes over.
     pub timeout: Duration,
     /// The core for the thread that drives UCX.
     pub core: Option<usize>,
@@ -52,7 +52,7 @@ impl Default for ReceiverConfig {
     fn default() -> Self {
         Self {
             address: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
-            geometry: Geometry::STANDARD,
+            shape: Geometry::STANDARD.shape(),
             slots: 1024,
             memory: Memory::Device,
             version: Version::default(),
@@ -68,7 +68,7 @@ impl Default for ReceiverConfig {
 /// A receiver's counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct ReceiverStats {
-    /// Images delivered.
+    /// Images that have arrived.
     pub images: u64,
     /// The messages that they came in.
     pub messages: u64,
@@ -77,6 +77,8 @@ pub struct ReceiverStats {
     pub gaps: u64,
     /// Sessions that the producer accepted.
     pub connections: u64,
+    /// How often the producer or its source began again.
+    pub restarts: u64,
     /// From the start of the first transfer to the end of the last.
     pub seconds: f64,
 }
@@ -84,10 +86,11 @@ pub struct ReceiverStats {
 /// Takes images from a producer, in order, into slots of its own.
 ///
 /// As an iterator, it blocks for each image and ends with the stream or after an error. Dropping
-/// it [leaves](Self::leave) the stream; images may outlive it.
+/// it [leaves](Self::leave) the stream. Images may outlive it, and count as delivered; any that it
+/// has not yielded are lost, and the producer hears so.
 pub struct Receiver {
     deliveries: rtrb::Consumer<Delivery>,
-    returns: mpsc::SyncSender<Busy>,
+    returns: mpsc::SyncSender<Return>,
     shared: Arc<Shared>,
     driver: Option<JoinHandle<()>>,
 }
@@ -101,6 +104,7 @@ impl Receiver {
         log: impl FnMut(Notice) + Send + 'static,
     ) -> Result<Self, Error> {
         check_timeout(config.timeout)?;
+        check_shape(config.shape)?;
         require((1..=MAX_SLOTS).contains(&config.slots), || {
             format!("a receiver has 1 to {MAX_SLOTS} slots, not {}", config.slots)
         })?;
@@ -109,12 +113,11 @@ impl Receiver {
         })?;
         if config.version == Version::V1_0 {
             require(config.images.is_some(), || "protocol 1.0 needs the image count".into())?;
-            let size = |geometry: Geometry| (geometry.width(), geometry.height());
-            require(size(config.geometry) == size(Geometry::STANDARD), || {
-                "protocol 1.0 carries only images of 256 x 256".into()
+            require(config.shape == Geometry::STANDARD.shape(), || {
+                "protocol 1.0 carries only images of 256 x 256 pixels of u16".into()
             })?;
         }
-        let pool = SlotPool::new(bus, config.memory, config.slots, config.geometry.image_bytes())?;
+        let pool = SlotPool::new(bus, config.memory, config.slots, config.shape.bytes())?;
         let (deliver, deliveries) = rtrb::RingBuffer::new(config.slots + 1);
         let (returns, returned) = mpsc::sync_channel(config.slots);
         let (shared, driver) =
@@ -138,7 +141,7 @@ impl Receiver {
         fence(Ordering::Acquire);
         let delivery = self.deliveries.pop().ok().transpose().map_err(|error| *error)?;
         Ok(Poll::Ready(
-            delivery.map(|(sequence, slot)| Image::new(sequence, slot, self.returns.clone())),
+            delivery.map(|(record, slot)| Image::new(record, slot, self.returns.clone())),
         ))
     }
 
@@ -169,6 +172,10 @@ impl Iterator for Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         self.leave();
+        for image in self.by_ref() {
+            image.into_iter().for_each(|image| image.fail("it left with images unread"));
+        }
+        self.shared.dropped.store(true, Ordering::Release);
         self.driver.take().into_iter().for_each(threads::join);
     }
 }

@@ -7,8 +7,9 @@ use sentinel_ucx::Event;
 
 use super::link::{FakeLink, FakeSlot, Pool};
 use super::{IMAGE_BYTES, IMAGES, TIMEOUT, offer, request};
+use crate::Record;
 use crate::egress::protocol::{Dispatcher, Intake, Link, Notice, Outcome, Overflow, Shelf};
-use crate::egress::wire::Version::{V1_0, V1_1};
+use crate::egress::wire::Version::{V1_0, V1_1, V1_2};
 use crate::egress::wire::{
     Body, CONTROL_ID, Control, DATA_ID, Data, MemoryKind, Reason, Terms, Version,
 };
@@ -104,7 +105,7 @@ fn a_peer_that_says_nothing_or_nonsense_is_dropped() {
 
 #[test]
 fn a_receiver_that_breaks_the_rules_costs_no_slot() {
-    let credit = |released, delivered| Body::Credit { released, delivered };
+    let credit = |released, delivered| Body::Credit { released, delivered, first: 0 };
     for (version, stale, body, complaint) in [
         (V1_1, 0, credit(3, 3), "more credit than it has"),
         (V1_1, 0, credit(2, 1), "more credit than it has"),
@@ -113,7 +114,9 @@ fn a_receiver_that_breaks_the_rules_costs_no_slot() {
         (V1_1, 0, Body::EosAck { delivered: 2 }, "a control message out of turn"),
     ] {
         let (mut producer, pool) = (Producer::new(true), Pool::new(3));
-        (0..3).for_each(|sequence| producer.dispatcher.push(sequence, pool.take(sequence)));
+        (0..3).for_each(|sequence| {
+            producer.dispatcher.push(Record::numbered(sequence), pool.take(sequence))
+        });
         let epoch = producer.answer(&hello(V1_1, request(V1_1, 2)).encode()).epoch;
         let answer = producer.answer(&control(version, epoch ^ stale, body).encode());
         assert!(matches!(answer.body, Body::Reject { reason: Reason::Violation, .. }));
@@ -123,6 +126,20 @@ fn a_receiver_that_breaks_the_rules_costs_no_slot() {
         assert_eq!((stats.unknown, stats.dropped), (2, 1));
         assert!(pool.is_whole() && producer.dispatcher.failure.is_some());
     }
+}
+
+#[test]
+fn an_image_cannot_be_confirmed_twice() {
+    let (mut producer, pool) = (Producer::new(true), Pool::new(2));
+    (0..2).for_each(|sequence| {
+        producer.dispatcher.push(Record::numbered(sequence), pool.take(sequence))
+    });
+    let epoch = producer.answer(&hello(V1_2, request(V1_2, 2)).encode()).epoch;
+    let credit = |count| Body::Credit { released: count, delivered: count, first: 1 };
+    producer.peer.send(CONTROL_ID, &control(V1_2, epoch, credit(1)).encode(), Vec::new());
+    producer.answer(&control(V1_2, epoch, credit(2)).encode());
+    assert!(producer.complaint().ends_with("an image that it does not hold"));
+    assert_eq!(producer.dispatcher.unconfirmed.to_string(), "0");
 }
 
 /// An accepted receiver of two slots and a hand-played producer.
@@ -135,18 +152,25 @@ struct Receiver {
 }
 
 const EPOCH: u64 = 7;
-const FIRST: Data =
-    Data { version: V1_0, epoch: EPOCH, sequence: 5, ordinal: 0, bytes: IMAGE_BYTES as u32 };
+const FIRST: Data = Data {
+    version: V1_0,
+    epoch: EPOCH,
+    sequence: 5,
+    ordinal: 0,
+    bytes: IMAGE_BYTES as u32,
+    facts: &[],
+};
 
 impl Receiver {
     fn new(nonce_error: u64) -> Self {
         let ([ours, mut peer], now) = (FakeLink::pair(), Instant::now());
-        let intake = Intake::new(ours, V1_0, MemoryKind::Pinned, request(V1_0, 2), TIMEOUT, now);
+        let (pool, mut shelf) = (Pool::new(8), Shelf::new(2));
+        (0..2).for_each(|index| shelf.put(pool.take(index).unwrap()));
+        let (memory, terms) = (MemoryKind::Pinned, request(V1_0, 2));
+        let intake = Intake::new(ours, V1_0, memory, terms, &mut shelf, TIMEOUT, now);
         let Body::Hello { nonce, terms } = last_control(&mut peer).body else { panic!("no HELLO") };
         let accept = Body::Accept { nonce: nonce ^ nonce_error, terms };
         peer.send(CONTROL_ID, &control(V1_0, EPOCH, accept).encode(), Vec::new());
-        let (pool, mut shelf) = (Pool::new(8), Shelf::new(2));
-        (0..2).for_each(|index| shelf.put(pool.take(index).unwrap()));
         Self { intake, shelf, peer, pool, now }
     }
 

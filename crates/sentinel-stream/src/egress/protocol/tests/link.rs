@@ -71,6 +71,8 @@ struct Rendezvous {
 type Queue = Rc<RefCell<VecDeque<(Message, Rendezvous)>>>;
 
 pub struct FakeLink {
+    /// While it is set, receives advance and do not complete.
+    pub is_slow: Rc<Cell<bool>>,
     incoming: Queue,
     outgoing: Queue,
     offer: Option<Rendezvous>,
@@ -82,6 +84,7 @@ impl FakeLink {
     pub fn pair() -> [Self; 2] {
         let (there, back) = (Queue::default(), Queue::default());
         [(there.clone(), back.clone()), (back, there)].map(|(incoming, outgoing)| Self {
+            is_slow: Rc::default(),
             incoming,
             outgoing,
             offer: None,
@@ -119,7 +122,12 @@ impl Link for FakeLink {
             self.offer = Some(offer);
             return Ok(Some(Event::Message(message)));
         }
-        if let Some((slots, Rendezvous { sources, done })) = self.receives.pop_front() {
+        if self.is_slow.get() && !self.receives.is_empty() && self.sends.is_empty() {
+            return Ok(None);
+        }
+        if !self.is_slow.get()
+            && let Some((slots, Rendezvous { sources, done })) = self.receives.pop_front()
+        {
             for (slot, (pool, index)) in slots.iter().zip(sources) {
                 slot.content().set(pool.contents[index].get());
             }
@@ -133,6 +141,10 @@ impl Link for FakeLink {
             1 => Err(Error::Status { action: "the connection failed", status: "reset".into() }),
             _ => Ok(None),
         }
+    }
+
+    fn has_moved(&mut self) -> bool {
+        !self.receives.is_empty()
     }
 
     fn sends_in_flight(&self) -> usize {

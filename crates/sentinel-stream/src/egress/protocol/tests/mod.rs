@@ -17,12 +17,17 @@ const IMAGES: u64 = 100_000;
 
 fn offer() -> Offer {
     let timeout_ms = TIMEOUT.as_millis() as u32;
-    let terms =
-        Terms { images: IMAGES, slots: 64, batch: 8, timeout_ms, ..terms_for(Geometry::STANDARD) };
+    let terms = Terms {
+        images: IMAGES,
+        slots: 64,
+        batch: 8,
+        timeout_ms,
+        ..terms_for(Geometry::STANDARD.shape())
+    };
     Offer { terms, memory: MemoryKind::Pinned }
 }
 
 fn request(version: Version, slots: usize) -> Terms {
     let images = if version == Version::V1_0 { IMAGES } else { 0 };
-    Terms { images, slots: slots as u32, batch: 4, ..terms_for(Geometry::STANDARD) }
+    Terms { images, slots: slots as u32, batch: 4, ..terms_for(Geometry::STANDARD.shape()) }
 }

@@ -1,5 +1,6 @@
 //! Random histories of one producer and three receivers.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -10,7 +11,8 @@ use proptest::test_runner::RngSeed;
 use super::link::{FakeLink, FakeSlot, Pool};
 use super::{TIMEOUT, offer, request};
 use crate::egress::protocol::{Dispatcher, Fault, Intake, Notice, Outcome, Overflow, Shelf};
-use crate::egress::wire::{MemoryKind, Terms, Version};
+use crate::egress::wire::{MemoryKind, Version};
+use crate::{Facts, Record};
 
 const RECEIVERS: usize = 3;
 const TICK: Duration = Duration::from_millis(100);
@@ -36,6 +38,8 @@ enum Action {
     Connect(usize),
     Leave(usize),
     Kill(usize),
+    /// The consumer cannot keep the images that it holds.
+    Fail(usize),
     /// Time passes with one receiver stopped, while the stream goes on.
     Freeze {
         who: usize,
@@ -54,9 +58,17 @@ fn actions(mishaps: u32) -> impl Strategy<Value = Vec<Action>> {
         8 => who().prop_map(Action::Connect),
         1 => who().prop_map(Action::Leave),
         mishaps => who().prop_map(Action::Kill),
+        mishaps => who().prop_map(Action::Fail),
         mishaps => (who(), 1..80_u32).prop_map(|(who, ticks)| Action::Freeze { who, ticks }),
     ];
     prop::collection::vec(action, 0..300)
+}
+
+/// Some of these need several headers.
+fn record(sequence: u64) -> Record {
+    let missing = (0..(sequence % 7).pow(3) as u32).map(|hole| 2 * hole..2 * hole + 1).collect();
+    let facts = Facts { run: sequence / 9, arrival_ns: !sequence, source_time: None, missing };
+    Record { sequence, source_sequence: sequence % 9, facts }
 }
 
 struct Receiver {
@@ -67,6 +79,7 @@ struct Receiver {
     intake: Option<Intake<FakeLink>>,
     held: Vec<FakeSlot>,
     last: Option<u64>,
+    is_slow: Rc<Cell<bool>>,
 }
 
 struct World {
@@ -76,6 +89,10 @@ struct World {
     receivers: Vec<Receiver>,
     sequence: u64,
     received: BTreeSet<u64>,
+    /// Those that a consumer was done with.
+    kept: BTreeSet<u64>,
+    /// Those that the producer was given.
+    generated: BTreeSet<u64>,
     faults: Vec<Fault>,
 }
 
@@ -84,7 +101,8 @@ impl World {
         let receiver = |&(version, slots)| {
             let (pool, mut shelf) = (Pool::new(slots), Shelf::new(slots));
             std::iter::from_fn(|| pool.take(0)).for_each(|slot| shelf.put(slot));
-            Receiver { version, slots, pool, shelf, intake: None, held: Vec::new(), last: None }
+            let (held, is_slow) = (Vec::new(), Rc::default());
+            Receiver { version, slots, pool, shelf, intake: None, held, last: None, is_slow }
         };
         Self {
             now: Instant::now(),
@@ -93,6 +111,8 @@ impl World {
             receivers: receivers.iter().map(receiver).collect(),
             sequence: 0,
             received: BTreeSet::new(),
+            kept: BTreeSet::new(),
+            generated: BTreeSet::new(),
             faults: Vec::new(),
         }
     }
@@ -106,12 +126,13 @@ impl World {
                     let Some(slot) = self.pool.take(self.sequence) else {
                         break;
                     };
-                    self.producer.push(self.sequence, Some(slot));
+                    self.producer.push(record(self.sequence), Some(slot));
+                    self.generated.insert(self.sequence);
                     self.sequence += 1;
                 }
             }
             Action::GenerateFailed => {
-                self.producer.push(self.sequence, None);
+                self.producer.push(record(self.sequence), None);
                 self.sequence += 1;
             }
             Action::StepProducer => {
@@ -127,13 +148,33 @@ impl World {
             Action::Release { who, from, images } => {
                 let Receiver { held, shelf, .. } = &mut self.receivers[who];
                 let from = from % held.len().max(1);
-                held.drain(from..held.len().min(from + images)).for_each(|slot| shelf.put(slot));
+                for slot in held.drain(from..held.len().min(from + images)) {
+                    self.kept.insert(slot.content().get());
+                    shelf.put(slot);
+                }
             }
             Action::Connect(who) => self.connect(who),
             Action::Leave(who) => {
-                self.receivers[who].intake.as_mut().map(|intake| intake.leave(self.now));
+                let Receiver { intake, shelf, version, .. } = &mut self.receivers[who];
+                // Where there is no way to ask, leaving is a mishap.
+                if let Some(intake) = intake
+                    && *version != Version::V1_0
+                    && intake.terms().timeout_ms != 0
+                {
+                    intake.leave(shelf, self.now);
+                }
             }
-            Action::Kill(who) => self.disconnect(who),
+            Action::Kill(who) => {
+                self.receivers[who].held.clear();
+                self.disconnect(who);
+            }
+            Action::Fail(who) => {
+                let Receiver { intake, shelf, held, .. } = &mut self.receivers[who];
+                if let Some(intake) = intake {
+                    held.clear();
+                    intake.abort("the disk is full", shelf, self.now);
+                }
+            }
             Action::Freeze { who, ticks } => (0..ticks).for_each(|_| {
                 self.apply(Action::Generate { images: 8, gap: 0 });
                 self.tick(Some(who));
@@ -143,13 +184,14 @@ impl World {
 
     fn connect(&mut self, who: usize) {
         let receiver = &mut self.receivers[who];
-        let held = receiver.shelf.held() as u32;
-        if receiver.intake.is_none() && (held == 0 || receiver.version == Version::V1_1) {
-            let [ours, theirs] = FakeLink::pair();
-            let terms = Terms { held, ..request(receiver.version, receiver.slots) };
-            let intake =
-                Intake::new(ours, receiver.version, MemoryKind::Pinned, terms, TIMEOUT, self.now);
-            receiver.intake = Some(intake);
+        let Receiver { version, slots, .. } = *receiver;
+        if receiver.intake.is_none() && (receiver.shelf.held() == 0 || version != Version::V1_0) {
+            let [mut ours, theirs] = FakeLink::pair();
+            ours.is_slow = receiver.is_slow.clone();
+            let (memory, terms) = (MemoryKind::Pinned, request(version, slots));
+            let shelf = &mut receiver.shelf;
+            receiver.intake =
+                Some(Intake::new(ours, version, memory, terms, shelf, TIMEOUT, self.now));
             self.producer.connect(theirs, self.now);
         }
     }
@@ -167,8 +209,13 @@ impl World {
             return;
         };
         match intake.step(&mut receiver.shelf, self.now) {
-            Ok(Outcome::Delivered { sequence, slots }) => {
-                for (sequence, slot) in (sequence..).zip(slots) {
+            Ok(Outcome::Arrived { records, slots }) => {
+                for (found, slot) in records.into_iter().zip(slots) {
+                    let sequence = found.sequence;
+                    match receiver.version {
+                        Version::V1_2 => assert_eq!(found, record(sequence)),
+                        _ => assert_eq!(found, Record::numbered(sequence)),
+                    }
                     assert_eq!(slot.content().get(), sequence, "another image's pixels");
                     assert!(self.received.insert(sequence), "an image was delivered twice");
                     assert!(receiver.last.replace(sequence) < Some(sequence), "out of order");
@@ -210,9 +257,16 @@ impl World {
         let stats = self.producer.stats();
         assert_eq!(stats.generated, stats.delivered + stats.dropped + stats.unknown);
         assert_eq!(stats.admitted, stats.delivered + stats.unknown);
-        assert!((stats.delivered..=stats.admitted).contains(&(self.received.len() as u64)));
+        assert!((stats.delivered..=stats.admitted).contains(&(self.kept.len() as u64)));
         if self.producer.overflow == Overflow::Wait {
             assert_eq!(stats.dropped, stats.failed);
+            let named = &self.producer.unconfirmed;
+            assert_eq!(named.count(), stats.unknown);
+            // Older versions cannot say which images were released out of order.
+            if self.receivers.iter().all(|receiver| receiver.version == Version::V1_2) {
+                let mut lost = self.generated.difference(&self.kept);
+                assert!(lost.all(|lost| named.ranges().iter().any(|range| range.contains(lost))));
+            }
         }
         let misspoke = |fault: &&Fault| {
             matches!(fault, Fault::Malformed(_) | Fault::Violation(_) | Fault::Refused { .. })
@@ -222,7 +276,8 @@ impl World {
 }
 
 fn settings() -> impl Strategy<Value = (Overflow, Vec<(Version, usize)>)> {
-    let version = prop::sample::select(&[Version::V1_0, Version::V1_1, Version::V1_1]);
+    let version =
+        prop_oneof![1 => Just(Version::V1_0), 1 => Just(Version::V1_1), 4 => Just(Version::V1_2)];
     let overflow = prop::sample::select(&[Overflow::Drop, Overflow::Wait]);
     (overflow, prop::collection::vec((version, 1..40_usize), RECEIVERS))
 }
@@ -264,7 +319,16 @@ fn without_credit_the_newest_images_are_dropped() {
 }
 
 #[test]
-fn neighbours_share_a_message_only_in_version_1_1() {
+fn a_frozen_receiver_has_no_more_slots_than_the_backlog() {
+    let mut world = connected(Overflow::Drop, &[(Version::V1_2, 40)]);
+    world.producer.backlog = 5;
+    world.apply(Action::Freeze { who: 0, ticks: 10 });
+    let stats = world.producer.stats();
+    assert_eq!((stats.generated, stats.dropped), (80, 75));
+}
+
+#[test]
+fn neighbours_share_a_message_from_version_1_1_on() {
     for (version, messages) in [(Version::V1_0, 16), (Version::V1_1, 4)] {
         let mut world = connected(Overflow::Wait, &[(version, 16)]);
         world.apply(Action::Generate { images: 16, gap: 0 });
@@ -285,7 +349,7 @@ fn receivers_with_credit_take_turns() {
 #[test]
 fn a_frozen_receiver_is_dropped_at_the_deadline() {
     let ticks = TIMEOUT.div_duration_f32(TICK) as u32;
-    for version in [Version::V1_0, Version::V1_1] {
+    for version in [Version::V1_0, Version::V1_1, Version::V1_2] {
         let mut world = connected(Overflow::Drop, &[(version, 4)]);
         world.apply(Action::Freeze { who: 0, ticks: ticks - 3 });
         assert_eq!(world.producer.stats().receivers, 1);
@@ -296,14 +360,64 @@ fn a_frozen_receiver_is_dropped_at_the_deadline() {
     }
 }
 
-#[test]
-fn heartbeats_keep_a_quiet_stream_and_a_full_receiver_connected() {
-    let mut world = connected(Overflow::Wait, &[(Version::V1_1, 1)]);
-    world.apply(Action::Generate { images: 2, gap: 0 });
+/// Lets half a minute pass in which receiver 0 releases nothing.
+fn hold(world: &mut World) {
     for _ in 0..300 {
         world.now += TICK;
         world.apply(Action::StepProducer);
         world.apply(Action::StepReceiver { who: 0, steps: 9 });
     }
+}
+
+#[test]
+fn heartbeats_keep_a_quiet_stream_and_a_full_receiver_connected() {
+    let mut world = connected(Overflow::Wait, &[(Version::V1_1, 1)]);
+    world.apply(Action::Generate { images: 2, gap: 0 });
+    hold(&mut world);
     assert!(world.faults.is_empty() && world.received.len() == 1, "{:?}", world.faults);
+}
+
+#[test]
+fn a_message_may_take_any_time_while_it_advances() {
+    let mut world = connected(Overflow::Wait, &[(Version::V1_2, 4)]);
+    world.receivers[0].is_slow.set(true);
+    world.apply(Action::Generate { images: 2, gap: 0 });
+    hold(&mut world);
+    assert!(world.received.is_empty());
+    world.receivers[0].is_slow.set(false);
+    world.settle();
+    assert!(world.faults.is_empty() && world.kept.len() == 2, "{:?}", world.faults);
+}
+
+#[test]
+fn the_end_waits_for_the_consumer_until_the_user_is_in_a_hurry() {
+    let mut world = connected(Overflow::Wait, &[(Version::V1_2, 8)]);
+    world.apply(Action::Generate { images: 6, gap: 0 });
+    world.producer.finish();
+    hold(&mut world);
+    world.apply(Action::Release { who: 0, from: 2, images: 2 });
+    hold(&mut world);
+    assert!(!world.producer.is_done() && world.producer.stats().delivered == 2);
+
+    world.producer.hurry();
+    hold(&mut world);
+    assert!(world.producer.is_done());
+    assert_eq!(world.producer.unconfirmed.to_string(), "0-1, 4-5");
+}
+
+#[test]
+fn a_receiver_that_fails_confirms_what_it_kept_and_says_why() {
+    for version in [Version::V1_0, Version::V1_1, Version::V1_2] {
+        let mut world = connected(Overflow::Wait, &[(version, 32)]);
+        world.apply(Action::Generate { images: 6, gap: 0 });
+        world.producer.finish();
+        (0..2).for_each(|_| world.apply(Action::StepProducer));
+        world.apply(Action::StepReceiver { who: 0, steps: 50 });
+        world.apply(Action::Release { who: 0, from: 0, images: 2 });
+        world.apply(Action::Fail(0));
+        hold(&mut world);
+        assert_eq!(world.producer.unconfirmed.to_string(), "2-5");
+        let is_named = world.faults[0].to_string() == "it failed: the disk is full";
+        assert_eq!(is_named, version == Version::V1_2);
+    }
 }
