@@ -3,6 +3,7 @@
 //! A command waits, on average, for half of a PCIe read before a poll can see it. Reads of one cache
 //! line do not overlap, so a host that is about to wait for a lone command also writes it to two
 //! mirrors, and three warps poll the three lines in turn. The first to see it starts the workers.
+//! A ring in device memory is quick to read, and one warp polls it alone.
 
 use crate::arch;
 use crate::block::answer::STARTED;
@@ -19,6 +20,9 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
     const UNITS: u32 = 0b1111;
     const FLAGS: u32 = Control::SPECIAL | Control::MORE;
     let Request { ring, position, .. } = request;
+    if warp != 0 && ring.is_in_device_memory() {
+        return 0;
+    }
     let mirrors = &memory.lead.status.get().get().mirrors;
     let (slot, tag_bits, tag, flag_bits) = match warp {
         0 => (ring.slot(position), Control::LAP, ring.lap(position), FLAGS),

@@ -10,6 +10,8 @@ use crate::wire::{Launch, Link, MAX_QUEUES};
 
 /// Polls between two looks at the clock and at the host's wishes, when there is nothing else to do.
 const POLLS: u32 = 16;
+/// The polls of device memory that take about as long.
+const DEVICE_POLLS: u32 = 64;
 
 /// Serves this block's queues until it is time to park.
 #[inline(always)]
@@ -89,7 +91,9 @@ fn run(lead: &Lead, launch: Launch) {
                 arch::relax()
             }
             News::Nothing => {
-                if take_turn(lead, launch, if undisturbed { POLLS } else { 1 }) {
+                let is_near = lead.completions.ring.get().is_in_device_memory();
+                let polls = if is_near { DEVICE_POLLS } else { POLLS };
+                if take_turn(lead, launch, if undisturbed { polls } else { 1 }) {
                     pause = 0;
                 } else if backs_off {
                     pause = (2 * pause).max(settings.backoff_first_ns as u32);
