@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use sentinel_host::{Backend, Bus, Config};
+use sentinel_suite::Counters;
 #[cfg(feature = "cuda")]
 use sentinel_suite::Neighbour;
 use sentinel_suite::model::Model;
-use sentinel_suite::{Counters, patience};
 
 const MIB: f64 = (1 << 20) as f64;
 /// Memory is reported this many times.
@@ -45,8 +45,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let backend = if arguments.cpu { Backend::Cpu } else { Backend::Cuda };
     println!("On {}", backend.describe(0)?.name);
-    let config =
-        Config { backend, timeout: patience(), ring: sentinel_suite::ring(), ..Config::default() };
+    let config = sentinel_suite::config(backend);
     println!("The ring is in {}", Bus::<sentinel_suite::Tests>::open_with(config.clone())?.ring());
     let (commands, start) = (arguments.commands as u64, Instant::now());
     match arguments.mode {

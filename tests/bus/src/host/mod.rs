@@ -10,6 +10,8 @@ mod scope;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use sentinel_host::{Backend, Config};
+
 pub use counters::Counters;
 pub use latch::Latch;
 #[cfg(feature = "cuda")]
@@ -25,7 +27,13 @@ pub fn patience() -> Duration {
     Duration::from_secs(*SECONDS)
 }
 
-/// Where `SENTINEL_RING` puts the rings, if it is set.
-pub fn ring() -> Option<sentinel_host::Memory> {
-    std::env::var("SENTINEL_RING").ok().map(|name| name.parse().expect("SENTINEL_RING"))
+/// The default settings, as `SENTINEL_PATIENCE`, `SENTINEL_RING` and `SENTINEL_STRICT` change them.
+pub fn config(backend: Backend) -> Config {
+    Config {
+        backend,
+        timeout: patience(),
+        ring: std::env::var("SENTINEL_RING").ok().map(|name| name.parse().expect("SENTINEL_RING")),
+        strict_ordering: std::env::var_os("SENTINEL_STRICT").is_some(),
+        ..Config::default()
+    }
 }

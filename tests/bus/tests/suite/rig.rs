@@ -37,13 +37,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn config(&self) -> Config {
-        Config {
-            backend: self.backend,
-            timeout: patience(),
-            ring: sentinel_suite::ring(),
-            strict_ordering: env::var_os("SENTINEL_STRICT").is_some(),
-            ..Config::default()
-        }
+        sentinel_suite::config(self.backend)
     }
 
     pub fn open(&self) -> Result<Bus<Tests>> {
