@@ -28,6 +28,9 @@ pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
     let mut bus = Bus::<Ops>::open_with(config).context("cannot open a bus")?;
     println!("ok    a bus opens in {:.0?}", start.elapsed());
+    if let Some(resources) = bus.resources() {
+        println!("ok    its kernel takes {resources}");
+    }
     let is_slower = device.backend == Backend::Cuda && bus.ring().memory == Memory::Pinned;
     println!("{:6}the ring is in {}", if is_slower { "note" } else { "ok" }, bus.ring());
     check_vector_add(&mut bus)?;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use sentinel_kernel::Table;
 
+use crate::backend::Resources;
 use crate::config::Config;
 use crate::error::{Error, Failure, Result};
 use crate::monitor::{Monitor, Stats};
@@ -71,6 +72,11 @@ impl<T: Table> Bus<T> {
     /// The bus's counters.
     pub fn stats(&self) -> Stats {
         self.monitor().stats()
+    }
+
+    /// The kernel's registers and local memory. The CPU backend has neither.
+    pub fn resources(&self) -> Option<Resources> {
+        self.kernel().device().resources()
     }
 
     /// Whether the kernel is on the device or on its way there, and not parked.

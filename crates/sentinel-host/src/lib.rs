@@ -62,7 +62,7 @@ mod os;
 
 #[cfg(feature = "cuda")]
 pub use backend::cuda::{CudaStream, cust};
-pub use backend::{Backend, DeviceInfo};
+pub use backend::{Backend, DeviceInfo, Resources};
 pub use buffer::{Anywhere, Buffer, Pinned, Slice, SliceMut};
 pub use bus::Bus;
 pub use completion::{Completion, Ticket};

@@ -62,6 +62,32 @@ pub struct Shape {
     pub strict_ordering: bool,
 }
 
+/// What each thread of a bus's kernel takes of its SM. All of a table's handlers share one kernel, so
+/// the greediest sets these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The registers in use.
+    pub registers: u32,
+    /// The most that a thread can have with this many lanes. A kernel that reaches it may have spilled.
+    pub register_limit: u32,
+    /// Local memory: spilled registers, and arrays and frames on the stack.
+    pub local_bytes: usize,
+    /// Whether the machine code came from the build, and not from the driver's compiler.
+    pub precompiled: bool,
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { registers, register_limit, local_bytes, precompiled } = self;
+        write!(
+            f,
+            "{registers} of {register_limit} registers and {local_bytes} bytes of local memory a thread"
+        )?;
+        f.write_str(if *precompiled { ", precompiled" } else { "" })
+    }
+}
+
 /// The two addresses of memory that the host writes and the device reads.
 #[derive(Clone, Copy)]
 pub struct Mapped {
@@ -115,6 +141,11 @@ pub trait Device: Any + Send + Sync {
     /// Fails if the device has been reset. It is cheap, and takes no lock.
     fn check_reset(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// What the kernel takes, if this is a GPU.
+    fn resources(&self) -> Option<Resources> {
+        None
     }
 
     /// Whether handlers print to a buffer, which needs `flush_output`.

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use sentinel_kernel::Table;
 
-pub use device::{Backend, Device, DeviceInfo, Mapped, Shape};
+pub use device::{Backend, Device, DeviceInfo, Mapped, Resources, Shape};
 
 use crate::error::{Error, Result};
 

@@ -82,7 +82,13 @@ fn a_missing_gpu_is_an_error_and_never_the_cpu(rig: &Rig) -> Result {
 
 fn the_fewest_and_the_most_lanes_work(rig: &Rig) -> Result {
     for lanes in [32, MAX_LANES] {
-        check_teams(&mut rig.open_with(|config| config.lanes = lanes)?)?;
+        let mut bus = rig.open_with(|config| config.lanes = lanes)?;
+        check_teams(&mut bus)?;
+        assert_eq!(bus.resources().is_some(), rig.backend == Backend::Cuda);
+        if let Some(used) = bus.resources() {
+            assert_eq!(used.register_limit, if lanes == 32 { 255 } else { 64 });
+            assert!((32..=used.register_limit).contains(&used.registers), "{used}");
+        }
     }
     Ok(())
 }

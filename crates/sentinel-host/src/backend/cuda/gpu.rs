@@ -12,7 +12,7 @@ use super::graph::Graph;
 use super::mapped::Mapping;
 use super::module::Module;
 use super::pinned::{self, Pinning};
-use crate::backend::device::{Device, Mapped, Shape};
+use crate::backend::device::{Device, Mapped, Resources, Shape};
 use crate::error::{Error, Result};
 use crate::memory::Memory;
 use crate::os::lock;
@@ -256,6 +256,10 @@ impl Device for Gpu {
 
     fn check_reset(&self) -> Result<()> {
         self.context.check_reset()
+    }
+
+    fn resources(&self) -> Option<Resources> {
+        Some(self.objects.module.resources)
     }
 
     fn prints(&self) -> bool {

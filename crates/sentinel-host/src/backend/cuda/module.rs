@@ -12,7 +12,7 @@ use sentinel_kernel::wire::{REPEATER, SERVICE_THREADS};
 use sentinel_ptx::{Fit, Prepared};
 
 use super::driver::{Entered, Stream, UNSUPPORTED_PTX, call, checked, error_name, text};
-use crate::backend::device::{DeviceInfo, Shape};
+use crate::backend::device::{DeviceInfo, Resources, Shape};
 use crate::error::{Error, Result};
 
 /// The kernel that writes by how much the GPU's clock advances while it runs.
@@ -31,6 +31,7 @@ pub struct Module {
     /// Decides whether a launch with a goal runs again.
     pub repeater: Entry,
     pub clock_check: Entry,
+    pub resources: Resources,
 }
 
 /// A function, and the shape of its launches.
@@ -113,7 +114,8 @@ impl Module {
             Prepared::new(ptx, entry, Fit { lanes, stack_bytes, strict_ordering, ..machine });
         let [entry, repeater, clock_check] =
             [entry, REPEATER, CLOCK_CHECK].map(|text| CString::new(text).unwrap_or_default());
-        let module = match prepared.cubin(ptx).and_then(|cubin| load_machine_code(&cubin)) {
+        let from_build = prepared.cubin(ptx).and_then(|cubin| load_machine_code(&cubin));
+        let module = match from_build {
             Some(module) => module,
             None => compile(&prepared, info)?,
         };
@@ -124,6 +126,12 @@ impl Module {
             dispatcher: Entry { function, blocks: shape.blocks, threads, shared_bytes },
             repeater: one_thread,
             clock_check: one_thread,
+            resources: Resources {
+                registers: 0,
+                register_limit: prepared.registers,
+                local_bytes: 0,
+                precompiled: from_build.is_some(),
+            },
         };
         let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded, and each name ends in a zero.
@@ -137,21 +145,30 @@ impl Module {
             ))?;
             call!(cuFuncSetAttribute(loaded.dispatcher.function, size, shared_bytes as c_int))?;
         }
+        loaded.resources.registers =
+            loaded.attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        loaded.resources.local_bytes =
+            loaded.attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize;
         if let Some(bytes) = prepared.stack_bytes {
             loaded.reserve_stack(bytes)?;
         }
         Ok(loaded)
     }
 
+    fn attribute(&self, attribute: CUfunction_attribute) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the function is loaded, and `value` is a valid place for the result.
+        unsafe { call!(cuFuncGetAttribute(&mut value, attribute, self.dispatcher.function)) }?;
+        Ok(value as u32)
+    }
+
     /// Makes room for `bytes` of calls that the driver cannot bound. The limit is the whole context's.
     fn reserve_stack(&self, bytes: usize) -> Result<()> {
-        let (mut frame, mut stack) = (0, 0);
-        let local = CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
-        // SAFETY: the function is loaded, and each pointer is a valid place for its result.
+        let mut stack = 0;
+        // SAFETY: `stack` is a valid place for the result.
         unsafe {
-            call!(cuFuncGetAttribute(&mut frame, local, self.dispatcher.function))?;
             call!(cuCtxGetLimit(&mut stack, CUlimit::CU_LIMIT_STACK_SIZE))?;
-            let needed = frame as usize + bytes;
+            let needed = self.resources.local_bytes + bytes;
             if stack < needed {
                 call!(cuCtxSetLimit(CUlimit::CU_LIMIT_STACK_SIZE, needed)).map_err(|_| {
                     Error::Unsupported(format!(
