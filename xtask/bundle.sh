@@ -12,6 +12,7 @@ Steps: tests pinned memcheck racecheck synccheck bench
        (pinned is the bus's suite again, with its rings in pinned memory)
 
 TIMEOUT     seconds that each program may take (600)
+JOBS        test processes at a time (half the cores)
 FILTER      the tests to run (cuda:: for tests, cuda::core:: under the sanitizers)
 TEST_ARGS   more arguments for the test programs, such as "--skip stress"
 BENCH_ARGS  arguments for `sentinel-benches`, such as "--json"
@@ -22,6 +23,7 @@ bundle=$(dirname "$(readlink -f "$0")")
 export PATH="$bundle/bin:$PATH:/usr/local/cuda/bin"
 export LD_LIBRARY_PATH="$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export UCX_MODULE_DIR="$bundle/lib/ucx" SENTINEL_BIN="$bundle/bin/sentinel"
+jobs=${JOBS:-$((($(nproc) + 1) / 2))}
 read -ra test_args <<<"${TEST_ARGS:-}"
 read -ra bench_args <<<"${BENCH_ARGS:-}"
 
@@ -29,21 +31,45 @@ limited() {
     timeout --verbose --kill-after=5 "${TIMEOUT:-600}" "$@"
 }
 
-# run_tests FILTER [WRAPPER]...: one test at a time, since tests share the GPU.
-run_tests() {
-    local filter=${FILTER:-$1} status=0 ran=0 program log
-    shift
-    log=$(mktemp)
+# shards FILTER: a line with a program and a filter for each topic, or for each program without topics.
+shards() {
+    local program names
     for program in "$bundle"/tests/"${only:-}"*; do
-        "$program" --list "$filter" >"$log" || status=1
-        grep -q ': test$' "$log" || continue
-        echo "-- ${program##*/}"
-        limited "$@" "$program" --test-threads=1 "${test_args[@]}" "$filter" | tee "$log" || status=1
-        grep -q '^test result: .* [1-9][0-9]* passed' "$log" && ran=1
+        names=$("$program" --list "$1" | sed -n 's/: test$//p') || return
+        [[ $names ]] || continue
+        if [[ $1 == cuda:: ]] && ! grep -qv '^cuda::.*::' <<<"$names"; then
+            cut -d: -f1-3 <<<"$names" | sort -u | sed "s/.*/${program##*/} &::/"
+        else
+            echo "${program##*/} $1"
+        fi
     done
-    rm "$log"
-    ((ran)) || echo "No test matching $filter passed. If all were ignored, see \`run exec sentinel doctor\`."
-    ((ran && !status))
+}
+
+# run_shard PROGRAM FILTER LOG [WRAPPER]...: one test at a time, since a process's tests share a context.
+run_shard() {
+    SECONDS=0
+    limited "${@:4}" "$bundle/tests/$1" --test-threads=1 "${test_args[@]}" "$2" >"$3" 2>&1 || touch "$3.failed"
+    printf -- '-- %s %s took %s s\n%s\n' "$1" "$2" "$SECONDS" "$(<"$3")"
+}
+
+# run_tests FILTER [WRAPPER]...: most of a shard's time goes to the driver's compiler, so they run side by side.
+run_tests() {
+    local list logs program filter count=0 status=0
+    list=$(shards "${FILTER:-$1}") || return
+    logs=$(mktemp -d)
+    while read -r program filter; do
+        [[ $program ]] || continue
+        ((count++ < jobs)) || wait -n
+        run_shard "$program" "$filter" "$logs/$count" "${@:2}" </dev/null &
+    done <<<"$list"
+    wait
+    compgen -G "$logs/*.failed" >/dev/null && status=1
+    if ! grep -qrs '^test result: .* [1-9][0-9]* passed' "$logs"; then
+        echo "No test matching ${FILTER:-$1} passed. If all were ignored, see \`run exec sentinel doctor\`."
+        status=1
+    fi
+    rm -r "$logs"
+    return "$status"
 }
 
 run_step() {

@@ -20,7 +20,9 @@ const OWN_POD: &str = "use sentinel_kernel::{Pod, Zeroable};
 pub enum Step {
     /// The starter project with git dependencies, on the CPU backend and without rust-src
     Git,
-    /// The same with the `cuda` feature, from vendored sources and with no network
+    /// A handler that panics on the CPU backend, in a program with `panic = "abort"`
+    Abort,
+    /// The starter with the `cuda` feature, from vendored sources and with no network
     Vendored,
     /// `cargo install --git`
     Install,
@@ -34,6 +36,7 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
     let outside = Outside::new(sh, scratch.path())?;
     steps::run_all(chosen, |step| match step {
         Step::Git => outside.git(),
+        Step::Abort => outside.abort(),
         Step::Vendored => outside.vendored(),
         Step::Install => outside.install(),
         Step::Package => outside.package(),
@@ -70,6 +73,24 @@ impl<'a> Outside<'a> {
         let _in_project = self.starter("git", &self.git_source())?;
         let run = cmd!(self.sh, "cargo run --no-default-features");
         check_starter(run.env("SENTINEL_RUST_SRC", "/nowhere"))
+    }
+
+    fn abort(&self) -> Result<()> {
+        let sh = self.sh;
+        let _in_project = self.starter("abort", &self.git_source())?;
+        let source = sh.read_file("src/lib.rs")?;
+        sh.write_file(
+            "src/lib.rs",
+            source.replace("self.low <= self.high", "[true; 3][lanes.count()]"),
+        )?;
+        let run =
+            cmd!(sh, "cargo run --no-default-features").env("CARGO_PROFILE_DEV_PANIC", "abort");
+        let report = run.ignore_status().read_stderr()?;
+        ensure!(
+            report.contains("the len is 3 but the index is 256"),
+            "no panic message in:\n{report}"
+        );
+        Ok(())
     }
 
     fn vendored(&self) -> Result<()> {

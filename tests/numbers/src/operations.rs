@@ -166,6 +166,7 @@ macro_rules! types {
         }),*];
 
         /// One operation of one of [`TYPES`].
+        #[inline(always)]
         pub fn evaluate(kind: u32, operation: usize, operands: &[u128; 3]) -> Outcome {
             match kind {
                 $($number => $kind::evaluate(operation, operands),)*
@@ -175,4 +176,4 @@ macro_rules! types {
     };
 }
 
-types!(0 u8, 1 u16, 2 u32, 3 u64, 4 u128, 5 i8, 6 i16, 7 i32, 8 i64, 9 i128, 10 f32, 11 f64);
+types!(0 u8, 1 u16, 2 u128, 3 i8, 4 i16, 5 i128, 6 u32, 7 i32, 8 f32, 9 u64, 10 i64, 11 f64);

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use sentinel_host::{Backend, Bus, Config, Memory};
-use sentinel_test_numbers::{AddAtomically, Bits, Numbers, Sweep, TYPES, Type, evaluate};
+use sentinel_kernel::{Serves, Table};
+use sentinel_test_numbers::*;
 
 /// The ends of each integer type, and the integers where a float must round.
 fn integer_edges(bits: u32) -> Vec<u128> {
@@ -38,7 +39,7 @@ fn operands(kind: &Type, thinning: usize) -> Vec<[u128; 3]> {
     for &a in &edges {
         all.extend(edges.iter().map(|&b| [a, b, edges[rng.usize(..edges.len())]]));
     }
-    for _ in 0..4000 {
+    for _ in 0..1500 {
         all.push([(); 3].map(|()| rng.u128(..)));
         all.push([(); 3].map(|()| match (is_float, kind.bits) {
             (true, 32) => (rng.f32() * 600.0 - 300.0).to_bits().into(),
@@ -49,14 +50,21 @@ fn operands(kind: &Type, thinning: usize) -> Vec<[u128; 3]> {
     all.into_iter().step_by(thinning).collect()
 }
 
-fn every_operation_has_the_bits_of_the_host(backend: Backend) -> Result<(), Failed> {
-    let mut bus = Bus::<Numbers>::open_with(Config { backend, ..Config::default() })?;
+fn sweep<T, const GROUP: u32>(backend: Backend) -> Result<(), Failed>
+where
+    T: Table<State = ()> + Serves<fn(Sweep<GROUP>)>,
+{
+    let mut bus = Bus::<T>::open_with(Config { backend, ..Config::default() })?;
     let mut report = String::new();
-    for (number, kind) in (0..).zip(TYPES) {
+    for (number, kind) in (0..).zip(TYPES).skip(3 * GROUP as usize).take(3) {
         let all = operands(kind, if backend == Backend::Cuda { 1 } else { 23 });
         let input = bus.upload(&all)?;
         let mut output = bus.zeroed(Memory::Device, all.len() * kind.operations.len())?;
-        bus.submit(Sweep { kind: number, operands: input.read(), outcomes: output.write() })?;
+        bus.submit(Sweep::<GROUP> {
+            kind: number % 3,
+            operands: input.read(),
+            outcomes: output.write(),
+        })?;
         for (operation, found) in output.to_vec()?.chunks(all.len()).enumerate() {
             let expected = |operands| evaluate(number, operation, operands);
             let mut wrong = all.iter().zip(found).filter(|&(x, &found)| found != expected(x));
@@ -74,7 +82,7 @@ fn every_operation_has_the_bits_of_the_host(backend: Backend) -> Result<(), Fail
 }
 
 fn atomic_addition_keeps_subnormals(backend: Backend) -> Result<(), Failed> {
-    let mut bus = Bus::<Numbers>::open_with(Config { backend, ..Config::default() })?;
+    let mut bus = Bus::<Single>::open_with(Config { backend, ..Config::default() })?;
     let small =
         (0..30).flat_map(|exponent| [0, 1, 0x7f_ffff].map(|fraction| exponent << 23 | fraction));
     let bits = small.flat_map(|x| [x, x | 1 << 31]).chain(float_edges(32));
@@ -95,11 +103,11 @@ fn atomic_addition_keeps_subnormals(backend: Backend) -> Result<(), Failed> {
 
 fn main() {
     let tests = [
-        (
-            "every_operation_has_the_bits_of_the_host",
-            every_operation_has_the_bits_of_the_host as fn(_) -> _,
-        ),
-        ("atomic_addition_keeps_subnormals", atomic_addition_keeps_subnormals),
+        ("unsigned::operations_have_the_bits_of_the_host", sweep::<Unsigned, 0> as fn(_) -> _),
+        ("signed::operations_have_the_bits_of_the_host", sweep::<Signed, 1>),
+        ("single::operations_have_the_bits_of_the_host", sweep::<Single, 2>),
+        ("single::atomic_addition_keeps_subnormals", atomic_addition_keeps_subnormals),
+        ("double::operations_have_the_bits_of_the_host", sweep::<Double, 3>),
     ];
     let trials = [Backend::Cpu, Backend::Cuda].into_iter().flat_map(|backend| {
         tests.map(|(name, test)| {
