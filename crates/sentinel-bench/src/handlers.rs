@@ -1,6 +1,6 @@
 //! The handlers that are timed.
 
-use sentinel_kernel::{Block, Command, Fault, Grid, Handler, InOut, Thread, table};
+use sentinel_kernel::{Block, Command, Fault, Grid, Handler, InOut, Out, Thread, table};
 use sentinel_ops::Saxpy;
 
 /// The update of the dependent rows. The result shows a command that is lost, repeated or reordered.
@@ -90,4 +90,22 @@ impl Handler<u32> for Answer {
     }
 }
 
-table!(pub Timed { Write, MixOne, MixBlock, MixGrid, Answer, Saxpy });
+/// Answers each word with the next number.
+#[derive(Command)]
+pub struct Increment<'a> {
+    pub words: &'a [u32],
+    pub answers: Out<'a, u32>,
+}
+
+impl Handler for Increment<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        for (i, answer) in self.answers.share(lanes) {
+            *answer = self.words[i] + 1;
+        }
+        Ok(())
+    }
+}
+
+table!(pub Timed { Write, MixOne, MixBlock, MixGrid, Answer, Saxpy, Increment });

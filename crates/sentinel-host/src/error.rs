@@ -78,6 +78,9 @@ pub enum Error {
     /// Too many replies are held at once.
     #[error("a queue holds at most {MAX_REPLIES} replies at once: take or drop some")]
     TooManyReplies,
+    /// The results that are held leave no room for another.
+    #[error("the queue's results leave no room for another: drop some, or raise the capacity")]
+    TooManyResults,
     /// There is no fence with that number.
     #[error("there is no fence {0}: use a number below {FENCES}")]
     NoSuchFence(usize),

@@ -41,6 +41,7 @@ mod buffer;
 mod completion;
 mod fence;
 mod reply;
+mod response;
 mod trace;
 
 // The kernel's launches, the queues' state, the memory under both, and the device.
@@ -77,6 +78,7 @@ pub use monitor::{Monitor, Stats};
 pub use os::{Scheduling, pause};
 pub use queue::{Queue, Wave};
 pub use reply::Reply;
+pub use response::{Elements, Response};
 pub use sentinel_kernel::wire::{MAX_LANES, MAX_QUEUES};
 pub use sentinel_kernel::{MAX_LEN, Nop, Pod, Table};
 pub use state::RingPlacement;

@@ -54,8 +54,8 @@ pub mod wire;
 pub use atomic::{Atomic, AtomicInteger, AtomicNumber};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use command::{
-    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_LEN,
-    MAX_REPLY_BYTES, Nop, Owned, Share,
+    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_DATA_BYTES,
+    MAX_LEN, MAX_REPLY_BYTES, Nop, Out, Owned, Returns, Share,
 };
 pub use fault::Fault;
 pub use scope::{Block, Grid, Lanes, NoState, Scope, Team, Thread, Warp, width};
@@ -67,7 +67,9 @@ pub use table::{Serves, Table};
 pub mod internal {
     pub use crate::arch::print_line;
     pub use crate::block::BLOCK_BYTES;
-    pub use crate::command::{Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo};
+    pub use crate::command::{
+        Addresses, Data, Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo, ResultPlace,
+    };
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::dispatch::CpuBlock;
     #[cfg(target_arch = "nvptx64")]

@@ -90,6 +90,10 @@ pub struct HandlerInfo {
     pub prefix_words: usize,
     /// The size of its reply.
     pub reply_bytes: usize,
+    /// Whether its commands carry slices.
+    pub has_slices: bool,
+    /// Whether they have an [`Out`](crate::Out).
+    pub has_result: bool,
     /// Its scope.
     pub scope: Kind,
     /// The layout of its fields.
@@ -110,6 +114,8 @@ impl HandlerInfo {
             control: layout.control(opcode),
             prefix_words: layout.prefix_words,
             reply_bytes: size_of::<R>(),
+            has_slices: H::SLICES > 0,
+            has_result: H::RESULTS > 0,
             scope: layout.kind,
             fields: H::FINGERPRINT,
             reply: Fingerprint::of::<R>(),

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, GenericParam, Result, parse_quote};
+use syn::{Data, DeriveInput, Error, GenericParam, Result, Type, parse_quote};
 
 pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
@@ -25,14 +25,31 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
         }
     };
     let argument = quote!(::sentinel_kernel::Argument<#lifetime>);
-    let types = data.fields.iter().map(|field| &field.ty);
+    let internal = quote!(::sentinel_kernel::internal);
+    let members: Vec<_> = data.fields.members().collect();
+    // Each field as an `Argument`: its type, a reference to it, and the way back from a decoded one.
+    let (mut types, mut values, mut unwraps) = (Vec::new(), Vec::new(), Vec::new());
+    for (field, member) in data.fields.iter().zip(&members) {
+        if let Type::Reference(slice) = ungrouped(&field.ty)
+            && let (None, Type::Slice(elements)) = (slice.mutability, &*slice.elem)
+        {
+            let (lifetime, element) = (&slice.lifetime, &elements.elem);
+            types.push(quote_spanned!(slice.span()=> #internal::Data<#lifetime, #element>));
+            values.push(quote!(&#internal::Data(self.#member)));
+            unwraps.push(quote!(.0));
+        } else {
+            types.push(field.ty.to_token_stream());
+            values.push(quote!(&self.#member));
+            unwraps.push(quote!());
+        }
+    }
     if input.generics.type_params().next().is_some() {
-        for ty in types.clone() {
+        for ty in &types {
             generics.make_where_clause().predicates.push(parse_quote!(#ty: #argument));
         }
     }
-    let fields: Vec<_> = types.map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>)).collect();
-    let members: Vec<_> = data.fields.members().collect();
+    let fields: Vec<_> =
+        types.iter().map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>)).collect();
     let spellings = data.fields.iter().zip(&members).map(|(field, member)| {
         format!("{}: {}", member.to_token_stream(), field.ty.to_token_stream())
     });
@@ -45,31 +62,69 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     });
     let (parameters, _, bounds) = generics.split_for_impl();
     let (_, arguments, _) = input.generics.split_for_impl();
+    let returns = data.fields.iter().find(|field| is_out(&field.ty)).map(|field| {
+        let (out, (parameters, _, bounds)) = (&field.ty, input.generics.split_for_impl());
+        let bounds = bounds.map(|bounds| bounds.predicates.iter()).into_iter().flatten();
+        quote! {
+            #[automatically_derived]
+            impl #parameters ::sentinel_kernel::Returns for #name #arguments
+            where #(#bounds,)* #out: ::sentinel_kernel::Returns
+            {
+                type Element = <#out as ::sentinel_kernel::Returns>::Element;
+            }
+        }
+    });
     Ok(quote! {
+        #returns
+
         #[automatically_derived]
         unsafe impl #parameters ::sentinel_kernel::Command<#lifetime> for #name #arguments #bounds {
             type Key = fn(#name<#(#key_arguments),*>);
             const WORDS: usize = 0 #(+ #fields::WORDS)*;
             const TOUCHES: bool = false #(|| #fields::TOUCHES)*;
-            const FINGERPRINT: ::sentinel_kernel::internal::Fingerprint =
-                ::sentinel_kernel::internal::Fingerprint::EMPTY
+            const SLICES: usize = 0 #(+ #fields::SLICES)*;
+            const RESULTS: usize = 0 #(+ #fields::RESULTS)*;
+            const FINGERPRINT: #internal::Fingerprint =
+                #internal::Fingerprint::EMPTY
                     .text(concat!(module_path!(), "::", stringify!(#name)))
                     #(.text(#spellings).then(#fields::FINGERPRINT))*;
 
             #[inline(always)]
-            fn encode(&self, _encoder: &mut ::sentinel_kernel::internal::Encoder<'_>) {
-                #(#fields::encode(&self.#members, _encoder);)*
+            fn encode(&self, _encoder: &mut #internal::Encoder<'_>) {
+                #(#fields::encode(#values, _encoder);)*
             }
 
             #[inline(always)]
-            fn track(&self, _each: &mut impl FnMut(::sentinel_kernel::internal::Extent, bool)) {
-                #(#fields::track(&self.#members, _each);)*
+            fn track(&self, _each: &mut impl FnMut(#internal::Extent, bool)) {
+                #(#fields::track(#values, _each);)*
             }
 
             #[inline(always)]
-            unsafe fn decode(_decoder: &mut ::sentinel_kernel::internal::Decoder<#lifetime>) -> Self {
-                Self { #(#members: unsafe { #fields::decode(_decoder) }),* }
+            fn slices(&self, _each: &mut impl FnMut(&[u8])) {
+                #(#fields::slices(#values, _each);)*
+            }
+
+            #[inline(always)]
+            fn result(&self) -> ::core::option::Option<#internal::ResultPlace> {
+                ::core::option::Option::None #(.or(#fields::result(#values)))*
+            }
+
+            #[inline(always)]
+            unsafe fn decode(_decoder: &mut #internal::Decoder<#lifetime>) -> Self {
+                Self { #(#members: unsafe { #fields::decode(_decoder) } #unwraps),* }
             }
         }
     })
+}
+
+/// A type as it was written, also if it came through a `macro_rules!` fragment.
+fn ungrouped(ty: &Type) -> &Type {
+    if let Type::Group(group) = ty { ungrouped(&group.elem) } else { ty }
+}
+
+fn is_out(field: &Type) -> bool {
+    match ungrouped(field) {
+        Type::Path(path) => path.path.segments.last().is_some_and(|last| last.ident == "Out"),
+        _ => false,
+    }
 }

@@ -6,7 +6,7 @@ mod table;
 use proc_macro::TokenStream;
 use syn::{Error, parse_macro_input};
 
-/// Makes a struct a command, whose fields are `Pod` data, buffer handles and lists.
+/// Makes a struct a command, whose fields are `Pod` data, slices of that, buffer handles, lists and an `Out`.
 ///
 /// The struct has at most one lifetime, that of its buffers.
 #[proc_macro_derive(Command)]

@@ -107,6 +107,10 @@ twins! {
     right { bus.submit(Echo(1u8))?; }
     wrong { bus.submit(Echo(1u16))?; }
 
+    requesting_from_a_command_with_no_result: E0277
+    right { bus.request(Reflect::<Warp>::new(&[], 0, 0, sentinel_kernel::Out::new(1)))?; }
+    wrong { bus.request(Step::<Warp>::new(x.write(), 1))?; }
+
     a_queue_of_another_table: E0308
     right { let _: Queue<Tests> = bus.queue()?; }
     wrong { let _: Queue<sentinel_ops::Ops> = bus.queue()?; }
@@ -192,9 +196,25 @@ twins! {
     right { #[derive(Command)] struct Flag(u8); }
     wrong { #[derive(Command)] struct Flag(bool); }
 
-    a_reference_as_a_field: E0277
-    right { #[derive(Command)] struct Look<'a>(In<'a, u32>); }
-    wrong { #[derive(Command)] struct Look<'a>(&'a [u32]); }
+    a_mutable_slice_as_a_field: E0277
+    right { #[derive(Command)] struct Look<'a>(&'a [u32]); }
+    wrong { #[derive(Command)] struct Look<'a>(&'a mut [u32]); }
+
+    a_static_slice_as_a_field
+    right { #[derive(Command)] struct Keep<'a>(&'a [u32]); }
+    wrong { #[derive(Command)] struct Keep(&'static [u32]); }
+
+    a_slice_that_is_not_plain: E0277
+    right { #[derive(Command)] struct Look<'a>(&'a [u8]); }
+    wrong { #[derive(Command)] struct Look<'a>(&'a [&'a u8]); }
+
+    two_results: E0080
+    right { #[derive(Command)] struct Ask<'a>(Out<'a, u8>, u8); serve!(Ask<'_>, (), Thread); table!(Ops { Ask }); }
+    wrong { #[derive(Command)] struct Ask<'a>(Out<'a, u8>, Out<'a, u8>); serve!(Ask<'_>, (), Thread); table!(Ops { Ask }); }
+
+    sharing_a_result_twice: E0382
+    right { fn share(out: Out<u8>, lanes: &Block) { out.share(lanes); } }
+    wrong { fn share(out: Out<u8>, lanes: &Block) { out.share(lanes); out.share(lanes); } }
 
     a_list_of_mutable_handles: E0277
     right { #[derive(Command)] struct Many<'a>(List<'a, In<'a, u32>, 4>); }

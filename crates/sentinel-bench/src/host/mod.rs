@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 mod baseline;
 mod bus;
+mod data;
 #[cfg(feature = "cuda")]
 mod floor;
 #[cfg(feature = "cuda")]
@@ -32,6 +33,7 @@ pub const GROUPS: &[Group] = &[
     #[cfg(feature = "cuda")]
     Group { name: "baseline", measure: baseline::measure },
     Group { name: "bus", measure: bus::measure },
+    Group { name: "data", measure: data::measure },
     Group { name: "resident", measure: resident::measure },
     Group { name: "wide", measure: wide::measure },
 ];

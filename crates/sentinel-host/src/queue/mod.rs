@@ -1,5 +1,6 @@
 //! Submitting commands and waiting for them.
 
+mod data;
 mod producer;
 mod send;
 mod wave;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use sentinel_kernel::internal::ReplyTo;
-use sentinel_kernel::{Command, Handler, Serves, Table};
+use sentinel_kernel::{Command, Handler, Returns, Serves, Table};
 
 pub(crate) use producer::{Producer, WhenFull};
 pub use wave::Wave;
@@ -25,6 +26,7 @@ use crate::fence::Fence;
 use crate::memory::Memory;
 use crate::reply::Reply;
 use crate::residency::ResidentKernel;
+use crate::response::Response;
 use crate::session::Session;
 use crate::state::{QueueState, RingPlacement};
 
@@ -130,6 +132,19 @@ impl<T: Table> Queue<T> {
         let reply = self.producer.call::<T, C, R>(command, 0)?;
         self.producer.expedite();
         Ok(reply)
+    }
+
+    /// Sends a command as [`submit`](Self::submit) does, and keeps what it writes to its
+    /// [`Out`](sentinel_kernel::Out).
+    #[inline(always)]
+    pub fn request<'a, C>(&mut self, command: C) -> Result<Response<C::Element>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler + Returns,
+    {
+        let response = self.producer.request::<T, C>(command, 0)?;
+        self.producer.expedite();
+        Ok(response)
     }
 
     /// Starts a wave of commands that run side by side.

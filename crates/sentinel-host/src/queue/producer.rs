@@ -9,6 +9,7 @@ use std::sync::Arc;
 use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::{Control, Kind, MAX_QUEUES};
 
+use super::data::Arenas;
 use crate::buffer::Origin;
 use crate::completion::Ticket;
 use crate::error::{Error, Result};
@@ -32,6 +33,7 @@ pub struct Producer {
     pub blocks: u32,
     /// Where the search for a free reply cell starts.
     pub next_reply: usize,
+    pub arenas: Arenas,
     pub kernel: Arc<ResidentKernel>,
     /// For each other queue, the position that the next command must come after.
     needs: [u64; MAX_QUEUES],
@@ -46,6 +48,7 @@ pub struct Producer {
 impl Producer {
     pub fn new(kernel: Arc<ResidentKernel>, queue: Arc<QueueState>) -> Self {
         Self {
+            arenas: Arenas::new(&queue, kernel.config.lanes),
             ring: RingWriter::new(queue),
             limit: 0,
             process: kernel.heap.process,

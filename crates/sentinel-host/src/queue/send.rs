@@ -3,17 +3,19 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use sentinel_kernel::internal::{Encoder, ReplyTo};
-use sentinel_kernel::wire::{Control, GATE, Kind, MAX_PACKETS, PACKET_WORDS};
-use sentinel_kernel::{Argument, Command, Handler, Serves};
+use sentinel_kernel::wire::{Control, DATA_ALIGN, GATE, Kind, MAX_PACKETS, PACKET_WORDS};
+use sentinel_kernel::{Argument, Command, Handler, Returns, Serves};
 
+use super::data::Placed;
 use super::producer::{Producer, WhenFull};
 use crate::buffer::Origin;
 use crate::completion::{Completion, Ticket};
 use crate::error::{Error, Result};
 use crate::os::direct_store;
 use crate::reply::Reply;
+use crate::response::Response;
 use crate::state::{Cursor, Words};
 
 impl Producer {
@@ -33,6 +35,23 @@ impl Producer {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
+        Ok(self.send_placed::<T, C, R>(command, reply_to, flags, when_full)?.0)
+    }
+
+    /// As [`send`](Self::send), and says where the command's data lies.
+    #[inline(always)]
+    fn send_placed<'a, T, C, R>(
+        &mut self,
+        command: C,
+        reply_to: ReplyTo,
+        flags: u32,
+        when_full: WhenFull,
+    ) -> Result<(Ticket, Placed)>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler<R>,
+        R: Pod,
+    {
         // Another crate could give the command a second handler, which the table does not have.
         const {
             assert!(
@@ -41,8 +60,11 @@ impl Producer {
             )
         };
         let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
+        let has_data = C::SLICES + C::RESULTS > 0;
+        let placed =
+            if has_data { self.place(&command, control, when_full)? } else { Placed::default() };
         let (mut cursor, mut usual) = (self.ring.cursor(), self.has_room(control));
-        let mut needs_fence = false;
+        let mut needs_fence = has_data && cursor.is_direct();
         command.track(&mut |extent, _| {
             usual &= self.is_sole_user(extent);
             needs_fence |= cursor.is_direct() && Origin::take_need_for_fence(&extent);
@@ -64,14 +86,54 @@ impl Producer {
             cursor = self.ring.cursor();
         }
         let encode = |words: &mut [u32]| {
-            let mut encoder = Encoder::new(words);
+            let mut encoder = Encoder::new(words, placed.addresses);
             if T::HANDLER.prefix_words > 0 {
                 reply_to.encode(&mut encoder);
             }
             command.encode(&mut encoder);
         };
-        // SAFETY: the table's handler for this opcode is `C`, and each of its buffers is stamped.
-        unsafe { self.fill(cursor, control, encode) }
+        // SAFETY: the table's handler for this opcode is `C`, each of its buffers is stamped, and its
+        // data is placed.
+        let ticket = unsafe { self.fill(cursor, control, encode) };
+        if has_data {
+            self.arenas.commit(&placed, self.ring.head());
+        }
+        Ok((ticket?, placed))
+    }
+
+    #[inline(always)]
+    fn place<'a>(
+        &mut self,
+        command: &impl Command<'a>,
+        control: Control,
+        when_full: WhenFull,
+    ) -> Result<Placed> {
+        let (kernel, queue) = (&self.kernel, self.ring.queue());
+        kernel.heap.process.check()?;
+        self.arenas.place(queue, command, control, |position| {
+            if when_full == WhenFull::Refuse && queue.completed() < position {
+                return kernel.alive().and(Err(Error::Full));
+            }
+            kernel.wait_until(kernel.config.timeout, || queue.completed() >= position)
+        })
+    }
+
+    /// As [`send`](Self::send), and holds the command's result.
+    #[inline(always)]
+    pub(super) fn request<'a, T, C>(
+        &mut self,
+        command: C,
+        flags: u32,
+    ) -> Result<Response<C::Element>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler + Returns,
+    {
+        const { assert!(align_of::<C::Element>() <= DATA_ALIGN && C::RESULTS == 1) };
+        let (ticket, placed) =
+            self.send_placed::<T, C, ()>(command, ReplyTo::zeroed(), flags, WhenFull::Wait)?;
+        let completion = Completion::new(Arc::clone(&self.kernel), ticket);
+        Ok(Response::new(completion, placed.first_result_line, placed.shape))
     }
 
     /// As [`send`](Self::send), with a cell for the reply.

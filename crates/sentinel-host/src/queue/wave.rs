@@ -5,12 +5,13 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, Zeroable};
 use sentinel_kernel::internal::ReplyTo;
 use sentinel_kernel::wire::Control;
-use sentinel_kernel::{Command, Handler, Serves, Table};
+use sentinel_kernel::{Command, Handler, Returns, Serves, Table};
 
 use super::producer::{Producer, WhenFull};
 use crate::completion::Ticket;
 use crate::error::Result;
 use crate::reply::Reply;
+use crate::response::Response;
 
 /// Commands whose buffers stay borrowed for `'w`, until the last has been submitted. The borrow
 /// checker so proves them independent, and the GPU runs thread and warp commands side by side.
@@ -61,6 +62,18 @@ impl<'w, T: Table> Wave<'w, T> {
         let reply = self.producer.call::<T, C, R>(command, self.flags)?;
         self.flags = Control::WAVE | Control::JOINED;
         Ok(reply)
+    }
+
+    /// As [`Queue::request`](crate::Queue::request).
+    #[inline(always)]
+    pub fn request<C>(&mut self, command: C) -> Result<Response<C::Element>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'w> + Handler + Returns,
+    {
+        let response = self.producer.request::<T, C>(command, self.flags)?;
+        self.flags = Control::WAVE | Control::JOINED;
+        Ok(response)
     }
 
     /// Ends the wave, and gives a ticket for everything that its queue has been sent.

@@ -8,18 +8,25 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 use sentinel_kernel::internal::HandlerInfo;
-use sentinel_kernel::wire::{Cause, GROUP, Link, QueueEntry, Ring, Span, Status, Text, Trace};
+use sentinel_kernel::wire::{
+    Cause, GROUP, Link, QueueEntry, Ring, Slot, Span, Status, Text, Trace,
+};
 
 use super::fence_counter::FenceCounter;
 use super::placement::{RingPlacement, allocate_slots};
 use super::reply_cells::ReplyCells;
+use super::result_lines::ResultLines;
 use super::trace_log::TraceLog;
+use crate::backend::Mapped;
 use crate::config::Config;
 use crate::error::{Error, Failure, Result};
 use crate::heap::{Heap, Permanent};
 use crate::limits::MAX_REPLIES;
 use crate::memory::Memory;
 use crate::os::{direct_store, lock};
+
+/// An arena grows with its ring up to 16 MiB.
+const MAX_ARENA_LINES: usize = 1 << 18;
 
 /// A table's handlers, indexed by opcode.
 pub type Handlers = Arc<[Option<HandlerInfo>]>;
@@ -36,6 +43,10 @@ pub struct QueueState {
     /// Marks the packets that do not end a command: waits, and all but the last of a large one.
     pub overhead: FenceCounter,
     pub replies: ReplyCells,
+    /// The arena for commands' slices, which follows the ring in its memory, and its size.
+    pub slices: Mapped,
+    pub slice_lines: usize,
+    pub results: ResultLines,
     pub trace: TraceLog,
     /// The waits for streams that have been submitted.
     #[cfg(feature = "cuda")]
@@ -59,7 +70,15 @@ impl QueueState {
         handlers: Handlers,
     ) -> Result<(Self, QueueEntry)> {
         let spans = if config.trace == 0 { 0 } else { config.trace.next_power_of_two() };
-        let (slots, placement) = allocate_slots(heap, config, config.capacity)?;
+        let arena_lines =
+            |is_used: fn(&HandlerInfo) -> bool| match handlers.iter().flatten().any(is_used) {
+                true => config.capacity.min(MAX_ARENA_LINES),
+                false => 0,
+            };
+        let slice_lines = arena_lines(|handler| handler.has_slices);
+        let result_lines = 2 * arena_lines(|handler| handler.has_result);
+        let (slots, placement) = allocate_slots(heap, config, config.capacity + slice_lines)?;
+        let ring_bytes = (config.capacity * size_of::<Slot>()) as u64;
         let on_device = placement.memory == Memory::Device;
         // SAFETY: each type is made of atomic words, and each link is to permanent memory of the stated length.
         unsafe {
@@ -81,6 +100,9 @@ impl QueueState {
                 head: Default::default(),
                 overhead: FenceCounter::new(config.capacity),
                 replies: ReplyCells::new(heap.permanent(MAX_REPLIES)?),
+                slices: Mapped { host: slots.host + ring_bytes, device: slots.device + ring_bytes },
+                slice_lines,
+                results: ResultLines::new(heap.permanent(result_lines)?),
                 trace: TraceLog::new(spans),
                 #[cfg(feature = "cuda")]
                 gates: Default::default(),

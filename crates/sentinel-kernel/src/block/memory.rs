@@ -1,12 +1,15 @@
 //! One block's shared memory, grouped by the role that writes it.
 #![allow(unsafe_code)]
 
+use core::mem::offset_of;
+
 use super::grid_sync::GridSync;
 use super::messages::{Order, Report, Request, Running, SharedBool, Survey, Tracing};
 use super::packets::{Buffers, SharedPacket, element};
 use crate::arch::{self, ProgressWord, SharedCell, SharedFlag};
 use crate::wire::{
-    BlockFaults, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, Signals, Status, WARP,
+    BlockFaults, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, OUTBOX_LANES, Signals, Status,
+    WARP,
 };
 
 /// The lead's own state comes first, after a gap that keeps its address from being null.
@@ -29,6 +32,15 @@ pub fn block_memory() -> &'static BlockMemory {
 #[inline(always)]
 pub fn scratch() -> *mut u8 {
     arch::shared_pointer(BLOCK_BYTES)
+}
+
+/// Where the lanes write a tagged result: the end of the places for an exchange.
+#[inline(always)]
+pub fn outbox() -> *mut u32 {
+    const OFFSET: usize =
+        MEMORY_OFFSET + offset_of!(BlockMemory, workers.posted) + 8 * OUTBOX_LANES as usize;
+    const { assert!(OFFSET.is_multiple_of(16)) };
+    arch::shared_pointer(OFFSET).cast()
 }
 
 #[repr(C)]
@@ -84,14 +96,14 @@ pub struct FromFetchers {
 }
 
 /// The lead resets these only while the workers wait for an order.
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct FromWorkers {
+    /// Each lane's value in an exchange.
+    posted: [SharedCell<u64>; MAX_LANES as usize],
     /// What each warp brought to the latest barrier of each parity.
     values: [[SharedCell<u64>; 2]; WARPS],
     sites: [[SharedFlag; 2]; WARPS],
     halts: [SharedFlag; 2],
-    /// Each lane's value in an exchange.
-    posted: [SharedCell<u64>; MAX_LANES as usize],
     /// Lane 0 has a command in every step that runs handlers.
     running: [SharedCell<Running>; MAX_LANES as usize],
     /// The lanes of each warp that have exited.

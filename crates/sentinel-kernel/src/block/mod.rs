@@ -10,6 +10,6 @@ mod packets;
 
 pub use lane::{LaneContext, lane, lanes};
 pub use memory::{Arrivals, BLOCK_BYTES, BlockMemory, LEAD_OFFSET, MEMORY_OFFSET};
-pub use memory::{block_memory, scratch};
+pub use memory::{block_memory, outbox, scratch};
 pub use messages::*;
 pub use packets::{Packet, Staged, Uint4};

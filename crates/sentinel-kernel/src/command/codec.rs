@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::fingerprint::Fingerprint;
 use crate::block::{Packet, Staged};
-use crate::wire::{PACKET_WORDS, UNIT_WORDS};
+use crate::wire::{DATA_ALIGN, PACKET_WORDS, UNIT_WORDS};
 
 /// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
 /// past the end.
@@ -23,7 +23,26 @@ pub struct Extent {
     pub tracker: *const (),
 }
 
-/// A field of a command: any [`Pod`] value, a buffer handle, or a [`List`](super::List).
+/// A command's result.
+#[derive(Clone, Copy)]
+pub struct ResultPlace {
+    /// Where it goes, perhaps with [`TAGGED`](crate::wire::TAGGED), or 0 on the host.
+    pub address: u64,
+    /// Its size.
+    pub bytes: usize,
+}
+
+/// Where the host has put a command's slices, one after another, and has made room for its result.
+#[derive(Clone, Copy, Default)]
+pub struct Addresses {
+    /// That of the first slice.
+    pub slices: u64,
+    /// As a [`ResultPlace`] has it.
+    pub result: u64,
+}
+
+/// A field of a command: any [`Pod`] value, a buffer handle, a [`List`](super::List) or an
+/// [`Out`](super::Out). The derive also takes `&[T]`.
 ///
 /// # Safety
 ///
@@ -31,7 +50,7 @@ pub struct Extent {
 /// every buffer that the decoded value can reach.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to the GPU",
-    note = "a command's field is `Pod` data, a buffer handle (`In`, `InOut`, `Atomics`) or a `List`"
+    note = "a command's field is `Pod` data, a `&[T]` of that, a buffer handle (`In`, `InOut`, `Atomics`), a `List` or an `Out`"
 )]
 pub unsafe trait Argument<'a>: Sized {
     #[doc(hidden)]
@@ -39,6 +58,12 @@ pub unsafe trait Argument<'a>: Sized {
     /// Whether it can reach a buffer.
     #[doc(hidden)]
     const TOUCHES: bool;
+    /// How many slices of the host's it has.
+    #[doc(hidden)]
+    const SLICES: usize = 0;
+    /// How many results it asks for.
+    #[doc(hidden)]
+    const RESULTS: usize = 0;
     /// Covers all that the host and the GPU must agree on to pass it.
     #[doc(hidden)]
     const FINGERPRINT: Fingerprint;
@@ -47,6 +72,15 @@ pub unsafe trait Argument<'a>: Sized {
     /// Names each buffer, and whether it may be written.
     #[doc(hidden)]
     fn track(&self, each: &mut impl FnMut(Extent, bool));
+    /// Gives each of the host's slices, in the order that they are encoded.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn slices(&self, _each: &mut impl FnMut(&[u8])) {}
+    #[doc(hidden)]
+    #[inline(always)]
+    fn result(&self) -> Option<ResultPlace> {
+        None
+    }
     /// The words must come from `encode`, and be decoded at most once on each lane.
     #[doc(hidden)]
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
@@ -92,13 +126,27 @@ unsafe impl<'a, T: Pod> Argument<'a> for T {
 pub struct Encoder<'w> {
     words: &'w mut [u32],
     next: usize,
+    addresses: Addresses,
 }
 
 impl<'w> Encoder<'w> {
     /// Starts at the first of `words`.
     #[inline(always)]
-    pub fn new(words: &'w mut [u32]) -> Self {
-        Self { words, next: 0 }
+    pub fn new(words: &'w mut [u32], addresses: Addresses) -> Self {
+        Self { words, next: 0, addresses }
+    }
+
+    /// The address of the next slice, which has this many bytes.
+    #[inline(always)]
+    pub(super) fn place_slice(&mut self, bytes: usize) -> u64 {
+        let address = self.addresses.slices;
+        self.addresses.slices += bytes.next_multiple_of(DATA_ALIGN) as u64;
+        address
+    }
+
+    #[inline(always)]
+    pub(super) fn result(&self) -> u64 {
+        self.addresses.result
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod codec;
+mod data;
 mod fingerprint;
 mod handles;
 mod list;
@@ -13,7 +14,8 @@ use bytemuck::Pod;
 use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
-pub use codec::{Argument, Decoder, Encoder, Extent, MAX_LEN};
+pub use codec::{Addresses, Argument, Decoder, Encoder, Extent, MAX_LEN, ResultPlace};
+pub use data::{Data, MAX_DATA_BYTES, Out, Returns};
 pub use fingerprint::Fingerprint;
 pub use handles::{Atomics, In, InOut};
 pub use list::List;
@@ -39,6 +41,10 @@ pub unsafe trait Command<'a>: Sized {
     const WORDS: usize;
     #[doc(hidden)]
     const TOUCHES: bool;
+    #[doc(hidden)]
+    const SLICES: usize = 0;
+    #[doc(hidden)]
+    const RESULTS: usize = 0;
     /// Covers its name, and the name, type and layout of each field.
     #[doc(hidden)]
     const FINGERPRINT: Fingerprint;
@@ -46,6 +52,14 @@ pub unsafe trait Command<'a>: Sized {
     fn encode(&self, encoder: &mut Encoder<'_>);
     #[doc(hidden)]
     fn track(&self, each: &mut impl FnMut(Extent, bool));
+    #[doc(hidden)]
+    #[inline(always)]
+    fn slices(&self, _each: &mut impl FnMut(&[u8])) {}
+    #[doc(hidden)]
+    #[inline(always)]
+    fn result(&self) -> Option<ResultPlace> {
+        None
+    }
     #[doc(hidden)]
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
 }
@@ -112,13 +126,17 @@ impl Layout {
     pub const fn of<'a, H: Command<'a> + Handler<R>, R: Pod>() -> Self {
         assert!(
             size_of::<R>() <= MAX_REPLY_BYTES,
-            "a reply may take at most 48 bytes: write more to a buffer"
+            "a reply may take at most 48 bytes: write more to an `Out` or a buffer"
+        );
+        assert!(
+            H::RESULTS + (size_of::<R>() != 0) as usize <= 1,
+            "a command has one result at most: an `Out` field, or a value that its handler returns"
         );
         let prefix_words = if size_of::<R>() == 0 { 0 } else { <ReplyTo as Argument>::WORDS };
         let words = prefix_words + H::WORDS;
         assert!(
             4 * words <= MAX_ARGUMENT_BYTES,
-            "a command's fields may take at most 1536 bytes: pass more in a buffer"
+            "a command's fields may take at most 1536 bytes: pass more in a slice or a buffer"
         );
         let packets = if words == 0 { 1 } else { words.div_ceil(PACKET_WORDS) };
         Self { kind: <H::Scope as Scope>::KIND, prefix_words, words, packets, touches: H::TOUCHES }

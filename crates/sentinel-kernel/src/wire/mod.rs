@@ -3,6 +3,7 @@
 //! This is the contract between `sentinel-host` and the dispatcher; handlers need none of it.
 
 mod context;
+mod data;
 mod fault_log;
 #[cfg(all(test, loom))]
 mod loom_tests;
@@ -13,6 +14,7 @@ mod status;
 pub use crate::arch::{DeviceWord, HostWord, Link, Unit};
 pub use crate::fault::Cause;
 pub use context::*;
+pub use data::*;
 pub(crate) use fault_log::*;
 pub use mirror::*;
 pub use packet::*;

@@ -97,6 +97,17 @@ impl Control {
         self.0 & 7 << 12 == (kind as u32) << 12
     }
 
+    /// Who acts on the packet.
+    pub const fn kind(self) -> Kind {
+        match self.0 >> 12 & 7 {
+            1 => Kind::Thread,
+            2 => Kind::Warp,
+            3 => Kind::Block,
+            7 => Kind::Grid,
+            _ => Kind::Wait,
+        }
+    }
+
     /// Whether this is a block or a grid command.
     pub(crate) const fn is_for_whole_blocks(self) -> bool {
         self.0 & 3 << 12 == (Kind::Block as u32) << 12

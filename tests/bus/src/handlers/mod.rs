@@ -21,6 +21,7 @@ macro_rules! command {
 }
 
 mod arguments;
+mod data;
 mod hold;
 mod mistakes;
 mod work;
@@ -30,6 +31,7 @@ use sentinel_kernel::width::{Together, Width};
 use sentinel_kernel::{Lanes, NoState, Team, table};
 
 pub use arguments::*;
+pub use data::*;
 pub use hold::*;
 pub use mistakes::*;
 pub use work::*;
@@ -78,6 +80,6 @@ macro_rules! table_at_each_width {
 }
 
 table_at_each_width!(
-    Step, Blend, Digest, Survey, Rotate, Branch, Spell, Misbehave, Hold;
-    Histogram, Checked, Gather, Assorted, Echo<u8>, Echo<u64>, Echo<[u32; 12]>, Echo<[u32; 4]> = 0x800
+    Step, Blend, Digest, Survey, Rotate, Branch, Spell, Misbehave, Hold, Reflect;
+    Histogram, Join, Checked, Gather, Assorted, Echo<u8>, Echo<u64>, Echo<[u32; 12]>, Echo<[u32; 4]> = 0x800
 );

@@ -3,7 +3,7 @@
 //! It slows the kernel a hundredfold and may make launches block, so nothing here waits for the host.
 
 use sentinel_host::{Bus, Cause, Memory};
-use sentinel_kernel::List;
+use sentinel_kernel::{List, Out};
 use sentinel_suite::*;
 
 use crate::rig::{Result, Rig, after_steps, failure, ramp};
@@ -11,6 +11,7 @@ use crate::rig::{Result, Rig, after_steps, failure, ramp};
 cases![
     each_scope_sees_the_writes_before_it,
     teams_reduce_share_scratch_and_meet_after_branching,
+    data_goes_there_and_back,
     a_wave_mixes_handlers_and_scopes,
     queues_pass_a_buffer_round,
     the_largest_commands_cross_the_end_of_the_ring,
@@ -72,6 +73,16 @@ pub fn check_teams(bus: &mut Bus<Tests>) -> Result {
         on!(scope, bus.submit(Branch(elements.write())))?;
         let expected = (0..lanes).map(|lane| value(lane) * mates(lane).map(value).sum::<u32>());
         assert!(elements.to_vec()?.into_iter().eq(expected), "{scope:?}");
+    }
+    Ok(())
+}
+
+fn data_goes_there_and_back(rig: &Rig) -> Result {
+    let (mut bus, words) = (open(rig, 1)?, ramp(600));
+    for (scope, len) in Scope::ALL.iter().flat_map(|&scope| [(scope, 50), (scope, 600)]) {
+        let from = &words[..len];
+        let response = on!(scope, bus.request(Reflect(from, 1, NOBODY, Out::new(len))))?;
+        assert!(response.wait(patience())?.iter().copied().eq(reflected(from, 1, len)));
     }
     Ok(())
 }

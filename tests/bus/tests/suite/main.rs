@@ -10,6 +10,7 @@ mod buffers;
 mod builds;
 mod commands;
 mod core;
+mod data;
 mod debugging;
 #[cfg(feature = "cuda")]
 mod device;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         opening::CASES,
         builds::CASES,
         commands::CASES,
+        data::CASES,
         numbers::CASES,
         buffers::CASES,
         fences::CASES,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use sentinel_host::{Backoff, Bus, Config, MAX_LANES, Nop, Residency};
+use sentinel_kernel::Out;
 use sentinel_suite::*;
 
 use crate::futures::await_replies;
@@ -194,6 +195,9 @@ fn a_warm_bus_renews_itself_and_its_submitter_never_allocates(rig: &Rig) -> Resu
         bus.wait(ticket, patience())?;
         fence.wait(bus.signal(&fence)?, patience())?;
         ping(&mut bus)?;
+        let result =
+            bus.request(Reflect::<Block>::new(&[7; 900], rounds, NOBODY, Out::new(900)))?;
+        assert_eq!(result.wait(patience())?[899], stepped(rounds, 7));
         rounds += 1;
     }
     assert_eq!(buffer.as_slice()?, [after_steps(0..rounds)]);

@@ -160,4 +160,6 @@ fn report(status: &Status, position: u64, opcode: u32, incident: &Incident, othe
         record.message.store(incident.message.as_ref());
     }
     status.progress.errors.release(errors + 1);
+    // A later result may say that it has succeeded, with no release.
+    arch::system_fence();
 }

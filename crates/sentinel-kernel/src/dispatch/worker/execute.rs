@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::grid;
+use super::result::TaggedResult;
 use crate::arch::{self, ProgressWord};
 use crate::block::{BlockMemory, LaneContext, Order, Packet, Running, lane_sync};
 use crate::command::{Argument, Command, Decoder, Handler, Layout, Nop, ReplyTo};
@@ -50,6 +51,8 @@ impl<'a> Call<'a> {
             };
             (reply_to, H::decode(&mut decoder), H::Scope::new(self.context))
         };
+        // SAFETY: decoded above, from this command.
+        let result = unsafe { TaggedResult::of(command.result()) };
         match arch::call_handler(
             #[inline(always)]
             || command.run(&lanes),
@@ -62,7 +65,11 @@ impl<'a> Call<'a> {
         if const { !matches!(H::Scope::KIND, Kind::Thread) } {
             lane_sync::end_handler();
         }
-        lanes.context().running
+        let mut context = lanes.context();
+        if let Some(result) = result {
+            result.send(self.memory, &mut context, H::Scope::KIND);
+        }
+        context.running
     }
 }
 

@@ -9,6 +9,7 @@
 
 mod execute;
 mod grid;
+mod result;
 mod wave;
 
 use execute::{Call, Once, Series};
@@ -41,6 +42,9 @@ pub fn serve<T: Table>(launch: Launch) {
         running: Running::new(0, 0, 0),
         state: settings.state,
     };
+    if const { result::is_needed::<T>() } {
+        result::prepare(context);
+    }
     loop {
         barriers::ordered();
         let (mut order, mut head) = (memory.lead.order.get(), memory.first.get());
