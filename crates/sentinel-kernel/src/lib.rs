@@ -67,6 +67,7 @@ pub use table::{Serves, Table};
 pub mod internal {
     pub use crate::arch::print_line;
     pub use crate::block::BLOCK_BYTES;
+    pub use crate::command::{Access, Partition};
     pub use crate::command::{
         Addresses, Data, Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo, ResultPlace,
     };

@@ -95,7 +95,7 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
             }
 
             #[inline(always)]
-            fn track(&self, _each: &mut impl FnMut(#internal::Extent, bool)) {
+            fn track(&self, _each: &mut impl FnMut(#internal::Extent, #internal::Access)) {
                 #(#fields::track(#values, _each);)*
             }
 

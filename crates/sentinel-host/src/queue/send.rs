@@ -73,16 +73,18 @@ impl Producer {
             direct_store::fence();
         }
         if usual {
-            command.track(&mut |extent, writes| {
+            command.track(&mut |extent, access| {
                 if let Origin::Buffer(tracker) = Origin::of(&extent) {
-                    tracker.stamp_at_home(cursor.head + u64::from(control.packets()), writes);
+                    tracker
+                        .stamp_at_home(cursor.head + u64::from(control.packets()), access.writes);
                 }
             });
         } else {
             std::hint::cold_path();
-            command.track(&mut |extent, writes| self.will_use(extent, writes));
+            command.track(&mut |extent, access| self.will_use(extent, access.writes));
             self.reserve(control, when_full)?;
-            command.track(&mut |extent, writes| self.stamp(extent, writes, control.packets()));
+            command
+                .track(&mut |extent, access| self.stamp(extent, access.writes, control.packets()));
             cursor = self.ring.cursor();
         }
         let encode = |words: &mut [u32]| {

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::access::Access;
 use super::fingerprint::Fingerprint;
 use crate::block::{Packet, Staged};
 use crate::wire::{DATA_ALIGN, PACKET_WORDS, UNIT_WORDS};
@@ -69,9 +70,9 @@ pub unsafe trait Argument<'a>: Sized {
     const FINGERPRINT: Fingerprint;
     #[doc(hidden)]
     fn encode(&self, encoder: &mut Encoder<'_>);
-    /// Names each buffer, and whether it may be written.
+    /// Names each buffer, and how it may be used.
     #[doc(hidden)]
-    fn track(&self, each: &mut impl FnMut(Extent, bool));
+    fn track(&self, each: &mut impl FnMut(Extent, Access));
     /// Gives each of the host's slices, in the order that they are encoded.
     #[doc(hidden)]
     #[inline(always)]
@@ -106,7 +107,7 @@ unsafe impl<'a, T: Pod> Argument<'a> for T {
     }
 
     #[inline(always)]
-    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+    fn track(&self, _: &mut impl FnMut(Extent, Access)) {}
 
     #[inline(always)]
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {

@@ -43,7 +43,7 @@ unsafe impl<'a, T: Pod> Argument<'a> for Data<'a, T> {
     }
 
     #[inline(always)]
-    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+    fn track(&self, _: &mut impl FnMut(Extent, Access)) {}
 
     #[inline(always)]
     fn slices(&self, each: &mut impl FnMut(&[u8])) {
@@ -138,7 +138,7 @@ unsafe impl<'a, T: Pod> Argument<'a> for Out<'a, T> {
     }
 
     #[inline(always)]
-    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+    fn track(&self, _: &mut impl FnMut(Extent, Access)) {}
 
     #[inline(always)]
     fn result(&self) -> Option<ResultPlace> {

@@ -5,11 +5,11 @@ use core::slice;
 
 use bytemuck::Pod;
 
-use super::{Argument, Decoder, Encoder, Extent, Fingerprint, Share};
+use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint, Partition, Share};
 use crate::{Atomic, AtomicNumber, Scope};
 
 macro_rules! handle {
-    ($(#[$doc:meta])* $name:ident, $bound:ident, writes: $writes:literal) => {
+    ($(#[$doc:meta])* $name:ident, $bound:ident, writes: $writes:literal, $partition:ident) => {
         $(#[$doc])*
         #[derive(Debug)]
         pub struct $name<'a, T>(Extent, PhantomData<&'a [T]>);
@@ -58,8 +58,8 @@ macro_rules! handle {
             }
 
             #[inline(always)]
-            fn track(&self, each: &mut impl FnMut(Extent, bool)) {
-                each(self.0, $writes);
+            fn track(&self, each: &mut impl FnMut(Extent, Access)) {
+                each(self.0, Access::of::<T>($writes, Partition::$partition));
             }
 
             #[inline(always)]
@@ -76,15 +76,15 @@ macro_rules! handle {
 
 handle!(
     /// A buffer that every lane may read.
-    In, Pod, writes: false
+    In, Pod, writes: false, WHOLE
 );
 handle!(
     /// A buffer whose elements are shared out among the lanes, each to read and write its own.
-    InOut, Pod, writes: true
+    InOut, Pod, writes: true, LANES
 );
 handle!(
     /// A buffer that every lane may update anywhere, atomically. It serves scatters and histograms.
-    Atomics, AtomicNumber, writes: true
+    Atomics, AtomicNumber, writes: true, WHOLE
 );
 
 impl<T> Clone for In<'_, T> {

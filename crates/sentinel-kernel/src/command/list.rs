@@ -1,6 +1,6 @@
 //! Many small arguments of one type, carried in the ring.
 
-use super::{Argument, Decoder, Encoder, Extent, Fingerprint};
+use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint};
 
 /// Up to `N` plain values or [`In`](super::In) handles that travel inside a command.
 ///
@@ -81,7 +81,7 @@ unsafe impl<'a, A: Argument<'a> + Copy, const N: usize> Argument<'a> for List<'a
     }
 
     #[inline(always)]
-    fn track(&self, each: &mut impl FnMut(Extent, bool)) {
+    fn track(&self, each: &mut impl FnMut(Extent, Access)) {
         self.iter().for_each(|item| item.track(each));
     }
 

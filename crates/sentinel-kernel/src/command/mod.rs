@@ -1,6 +1,7 @@
 //! Commands: their arguments, their handlers, and their form in the ring.
 #![allow(unsafe_code)]
 
+mod access;
 mod codec;
 mod data;
 mod fingerprint;
@@ -14,6 +15,7 @@ use bytemuck::Pod;
 use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
+pub use access::{Access, Partition};
 pub use codec::{Addresses, Argument, Decoder, Encoder, Extent, MAX_LEN, ResultPlace};
 pub use data::{Data, MAX_DATA_BYTES, Out, Returns};
 pub use fingerprint::Fingerprint;
@@ -51,7 +53,7 @@ pub unsafe trait Command<'a>: Sized {
     #[doc(hidden)]
     fn encode(&self, encoder: &mut Encoder<'_>);
     #[doc(hidden)]
-    fn track(&self, each: &mut impl FnMut(Extent, bool));
+    fn track(&self, each: &mut impl FnMut(Extent, Access));
     #[doc(hidden)]
     #[inline(always)]
     fn slices(&self, _each: &mut impl FnMut(&[u8])) {}
@@ -90,7 +92,7 @@ unsafe impl<'a> Command<'a> for Nop {
 
     fn encode(&self, _: &mut Encoder<'_>) {}
 
-    fn track(&self, _: &mut impl FnMut(Extent, bool)) {}
+    fn track(&self, _: &mut impl FnMut(Extent, Access)) {}
 
     #[inline(always)]
     unsafe fn decode(_: &mut Decoder<'a>) -> Self {

@@ -1,0 +1,43 @@
+//! What a handle lets a command do with its elements, as the host is told.
+
+/// How the elements of a handle are dealt out to the blocks of a grid command.
+///
+/// Unless it is [`WHOLE`](Self::WHOLE), one block can reach each element. Which one depends only on
+/// this value, the element's index, and the bus's lanes and blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    scheme: u32,
+    sizes: [u32; 4],
+}
+
+impl Partition {
+    /// Any block may reach any element.
+    pub const WHOLE: Self = Self::new(0, [0; 4]);
+    /// Lane `i` of `n` has elements `i`, `i + n` and so on.
+    pub const LANES: Self = Self::new(1, [0; 4]);
+
+    /// `scheme` is a number that no other way of dealing has, and `sizes` are all that it goes by.
+    #[inline(always)]
+    pub const fn new(scheme: u32, sizes: [u32; 4]) -> Self {
+        Self { scheme, sizes }
+    }
+}
+
+/// One handle's use of its [`Extent`](super::Extent).
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// Whether the elements may be written.
+    pub writes: bool,
+    /// The size of each.
+    pub element_bytes: usize,
+    /// Which block can reach which.
+    pub partition: Partition,
+}
+
+impl Access {
+    /// A use of elements of type `T`.
+    #[inline(always)]
+    pub const fn of<T>(writes: bool, partition: Partition) -> Self {
+        Self { writes, element_bytes: size_of::<T>(), partition }
+    }
+}
