@@ -8,6 +8,7 @@ use core::{ptr, slice};
 
 use bytemuck::Pod;
 
+use super::access::Access;
 use super::codec::{Argument, Decoder, Encoder, Extent, ResultPlace};
 use super::fingerprint::Fingerprint;
 use super::share::Share;
