@@ -1,31 +1,48 @@
 //! A command for each kind of node, and one that changes a parameter between two blocks.
 
-use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, Pod, Thread, table};
+use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, Out, Pod, Thread, table};
 
 use crate::model::{BANDS, Biquad, History, Signal, filter, mix};
 
-/// Runs a bank of filters, a lane for each output.
-#[derive(Command)]
-pub struct Filter<'a> {
-    pub inputs: In<'a, Signal>,
-    pub filters: In<'a, Biquad>,
-    pub histories: InOut<'a, History>,
-    pub outputs: InOut<'a, Signal>,
-}
-
-impl Handler for Filter<'_> {
-    type Scope = Block;
-
-    fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let (inputs, filters) = (self.inputs.view(lanes), self.filters.view(lanes));
-        let histories = self.histories.share(lanes);
-        for ((voice, output), (_, history)) in self.outputs.share(lanes).into_iter().zip(histories)
-        {
-            *output = filter(inputs, filters, voice, history);
+/// Declares a node that runs a bank of filters, a lane for each output.
+macro_rules! filter_node {
+    ($(#[$doc:meta])* $name:ident, $inputs:ty, $outputs:ty $(, $view:ident)?) => {
+        $(#[$doc])*
+        #[derive(Command)]
+        pub struct $name<'a> {
+            pub inputs: $inputs,
+            pub filters: In<'a, Biquad>,
+            pub histories: InOut<'a, History>,
+            pub outputs: $outputs,
         }
-        Ok(())
-    }
+
+        impl Handler for $name<'_> {
+            type Scope = Block;
+
+            fn run(self, lanes: &Block) -> Result<(), Fault> {
+                let (inputs, filters) = (self.inputs$(.$view(lanes))?, self.filters.view(lanes));
+                let voices = self.outputs.share(lanes).into_iter().zip(self.histories.share(lanes));
+                for ((voice, output), (_, history)) in voices {
+                    *output = filter(inputs, filters, voice, history);
+                }
+                Ok(())
+            }
+        }
+    };
 }
+
+filter_node!(
+    /// The first node, whose block of sound travels with the command.
+    HighPass, &'a [Signal], InOut<'a, Signal>
+);
+filter_node!(
+    /// Splits each channel into bands.
+    Split, In<'a, Signal>, InOut<'a, Signal>, view
+);
+filter_node!(
+    /// The last node, whose block goes back to the host.
+    LowPass, In<'a, Signal>, Out<'a, Signal>, view
+);
 
 /// Adds the bands up, a lane for each sample.
 #[derive(Command)]
@@ -63,4 +80,4 @@ impl<T: Pod> Handler for Set<'_, T> {
     }
 }
 
-table!(pub Nodes { Filter, Mix, Set<Biquad>, Set<[f32; BANDS]> });
+table!(pub Nodes { HighPass, Split, Mix, LowPass, Set<Biquad>, Set<[f32; BANDS]> });

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use sentinel_example_harness::{Ordinary, Way};
 use sentinel_host::cust::launch;
-use sentinel_host::{Buffer, Bus};
+use sentinel_host::{Buffer, Bus, Memory};
 
 use super::graph::{Bank, Equaliser};
 use super::patch::Patch;
@@ -24,11 +24,13 @@ pub fn run(
     let Ordinary { module, stream, .. } = kernels;
     let (filter, mix, set) =
         (module.get_function("filter")?, module.get_function("mix")?, module.get_function("set")?);
-    let mut nodes = Equaliser::new(bus, sound.channels, patch)?;
+    let nodes = Equaliser::new(bus, sound.channels, patch)?;
+    let (mut input, output) =
+        (bus.zeroed(Memory::Pinned, sound.channels)?, bus.zeroed(Memory::Pinned, sound.channels)?);
     let mut staged = bus.pinned_zeroed::<[f32; BANDS]>(2)?;
 
-    let run_bank = |bank: &Bank, inputs: &Buffer<Signal>| {
-        let Bank { filters, histories, outputs } = bank;
+    let run_bank = |bank: &Bank, inputs: &Buffer<Signal>, outputs: &Buffer<Signal>| {
+        let Bank { filters, histories } = bank;
         let voices = outputs.len() as u32;
         // SAFETY: the lengths are the buffers', and the host leaves them alone until the stream is done.
         unsafe {
@@ -37,15 +39,15 @@ pub fn run(
             ))
         }
     };
-    let launch_all = |nodes: &Equaliser| {
-        let (samples, bands) = ((sound.channels * FRAMES) as u32, &nodes.bands.outputs);
-        run_bank(&nodes.high_pass, &nodes.input)?;
-        run_bank(&nodes.bands, &nodes.high_pass.outputs)?;
+    let launch_all = |input: &Buffer<Signal>| {
+        let (samples, bands) = ((sound.channels * FRAMES) as u32, &nodes.bands);
+        run_bank(&nodes.high_pass, input, &nodes.filtered)?;
+        run_bank(&nodes.split, &nodes.filtered, bands)?;
         // SAFETY: as above.
         unsafe {
             launch!(mix<<<1, samples, 0, stream>>>(bands.address(), nodes.gains.address(), nodes.mixed.address()))
         }?;
-        Ok(run_bank(&nodes.low_pass, &nodes.mixed)?)
+        Ok(run_bank(&nodes.low_pass, &nodes.mixed, &output)?)
     };
     let mut change = |place: usize, parameter: u64, value: &[f32]| -> Result<()> {
         staged.as_mut_slice()?[place][..value.len()].copy_from_slice(value);
@@ -54,17 +56,17 @@ pub fn run(
         Ok(unsafe { launch!(set<<<1, words, 0, stream>>>(parameter, value)) }?)
     };
 
-    let graph = kernels.capture(|| launch_all(&nodes))?;
+    let graph = kernels.capture(|| launch_all(&input))?;
     play(sound, patch, sound.period(), |changes, block| {
-        nodes.input.copy_from(block)?;
+        input.copy_from(block)?;
         if let Some(gains) = changes.gains {
             change(0, nodes.gains.address(), &gains)?;
         }
         if let Some(low_pass) = changes.low_pass {
             change(1, nodes.low_pass.filters.address(), bytemuck::cast_slice(&[low_pass]))?;
         }
-        if way == Way::Launches { launch_all(&nodes) } else { graph.launch(stream) }?;
+        if way == Way::Launches { launch_all(&input) } else { graph.launch(stream) }?;
         stream.synchronize()?;
-        Ok(nodes.low_pass.outputs.copy_to(block)?)
+        Ok(output.copy_to(block)?)
     })
 }

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use sentinel_example_harness::{Report, Way, spin_until};
 use sentinel_host::{Backend, Bus, Config, Residency};
+use sentinel_kernel::Out;
 
 use crate::handlers::{Act, Controller};
 use crate::model::{Observation, WIDTH};
@@ -80,7 +81,10 @@ pub fn run(&Options { backend, ticks }: &Options) -> Result<Report> {
     };
     add(
         Way::Bus,
-        control(ticks, PERIOD, |observation| Ok(bus.call(Act(observation))?.wait(TIMEOUT)?))?,
+        control(ticks, PERIOD, |observation| {
+            let act = Act { observation: &[observation], action: Out::new(1) };
+            Ok(bus.request(act)?.wait(TIMEOUT)?[0])
+        })?,
     )?;
     #[cfg(feature = "cuda")]
     if backend == Backend::Cuda {
