@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sentinel_ucx::{Peers, Region};
@@ -38,7 +38,7 @@ pub(super) struct Driver {
     shelf: Shelf<Idle>,
     /// Dropped to end the stream.
     deliveries: Option<rtrb::Producer<Delivery>>,
-    returns: mpsc::Receiver<Return>,
+    returns: rtrb::Consumer<Return>,
     /// Returned slots whose GPU work is not known to be done.
     busy: VecDeque<Busy>,
     /// The position in `busy` that was last tried out of turn.
@@ -61,7 +61,7 @@ impl Driver {
         pool: SlotPool,
         config: ReceiverConfig,
         deliveries: rtrb::Producer<Delivery>,
-        returns: mpsc::Receiver<Return>,
+        returns: rtrb::Consumer<Return>,
         shared: Arc<Shared>,
     ) -> Result<Self, Error> {
         let peers =
@@ -201,7 +201,7 @@ impl Driver {
 
     /// Shelves returned slots whose GPU work is over, and says whether there were any.
     fn reclaim(&mut self) -> bool {
-        for returned in self.returns.try_iter() {
+        while let Ok(returned) = self.returns.pop() {
             match returned {
                 Return::Kept(slot) => self.busy.push_back(slot),
                 Return::Failed(cause) => _ = self.failure.get_or_insert(cause),

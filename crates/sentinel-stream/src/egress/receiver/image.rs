@@ -1,6 +1,6 @@
 use std::fmt::Display;
 use std::ops::{Deref, RangeBounds};
-use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex};
 
 use sentinel_host::{Anywhere, SliceMut};
 use sentinel_kernel::InOut;
@@ -19,6 +19,26 @@ pub(super) enum Return {
     Failed(String),
 }
 
+/// The way back, with room for every slot. The lock is the consumers' alone, and costs the
+/// receiver's thread nothing.
+#[derive(Clone)]
+pub(super) struct Returns(Arc<Mutex<rtrb::Producer<Return>>>);
+
+impl Returns {
+    pub fn new(slots: usize) -> (Self, rtrb::Consumer<Return>) {
+        let (returns, returned) = rtrb::RingBuffer::new(slots);
+        (Self(Arc::new(Mutex::new(returns))), returned)
+    }
+
+    fn send(&self, message: Return) {
+        let mut returns = self.0.lock().unwrap();
+        // If the receiver has gone, no credit is owed.
+        if !returns.is_abandoned() {
+            drop(returns.push(message));
+        }
+    }
+}
+
 /// An image that has arrived, which dereferences to its slot.
 ///
 /// Dropping it tells the producer that it is delivered, and returns its slot and its credit, as
@@ -28,11 +48,11 @@ pub struct Image {
     record: Record,
     /// Taken only by `release`.
     slot: Option<Lease>,
-    returns: SyncSender<Return>,
+    returns: Returns,
 }
 
 impl Image {
-    pub(super) fn new(record: Record, slot: Lease, returns: SyncSender<Return>) -> Self {
+    pub(super) fn new(record: Record, slot: Lease, returns: Returns) -> Self {
         Self { record, slot: Some(slot), returns }
     }
 
@@ -65,14 +85,13 @@ impl Image {
 
     fn give_up(&mut self, cause: String) {
         if self.slot.take().is_some() {
-            drop(self.returns.send(Return::Failed(cause)));
+            self.returns.send(Return::Failed(cause));
         }
     }
 
     fn release(&mut self, after: Option<After>) {
         if let Some(slot) = self.slot.take() {
-            // The channel has room for every slot. If the receiver has gone, no credit is owed.
-            drop(self.returns.send(Return::Kept(Busy::new(slot, after))));
+            self.returns.send(Return::Kept(Busy::new(slot, after)));
         }
     }
 }

@@ -6,7 +6,6 @@ mod image;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
-use std::sync::mpsc;
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use sentinel_host::{Memory, Queue, Table};
 use serde::Serialize;
 
 use self::driver::{Delivery, Driver, Shared};
-use self::image::Return;
+use self::image::Returns;
 use super::error::{check_shape, check_timeout, require};
 use super::{DEFAULT_PORT, DEFAULT_TIMEOUT, Error, MAX_SLOTS, Notice, Version, pace, threads};
 use crate::slots::SlotPool;
@@ -90,7 +89,7 @@ pub struct ReceiverStats {
 /// has not yielded are lost, and the producer hears so.
 pub struct Receiver {
     deliveries: rtrb::Consumer<Delivery>,
-    returns: mpsc::SyncSender<Return>,
+    returns: Returns,
     shared: Arc<Shared>,
     driver: Option<JoinHandle<()>>,
 }
@@ -119,7 +118,7 @@ impl Receiver {
         }
         let pool = SlotPool::new(bus, config.memory, config.slots, config.shape.bytes())?;
         let (deliver, deliveries) = rtrb::RingBuffer::new(config.slots + 1);
-        let (returns, returned) = mpsc::sync_channel(config.slots);
+        let (returns, returned) = Returns::new(config.slots);
         let (shared, driver) =
             threads::spawn("receiver", config.core, pool.region().gpu, move || {
                 let shared = Arc::<Shared>::default();
