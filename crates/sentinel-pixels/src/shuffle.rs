@@ -1,6 +1,6 @@
 //! The transform of the bitshuffle filter, which gathers the bits of equal weight so that they compress.
 
-use sentinel_kernel::{Atomic, Block, Command, Fault, Handler, In, InOut};
+use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut};
 
 use crate::Pixels;
 
@@ -23,6 +23,16 @@ pub struct ShuffleBits<'a> {
 impl ShuffleBits<'_> {
     /// The size of a block, which is also the least scratch memory that the bus must have.
     pub const BLOCK_BYTES: usize = 8192;
+
+    /// Does the command's work on the calling thread.
+    pub fn apply(image: &[Pixels], planes: &mut [Pixels], pixel_bytes: u32) {
+        let blocks = bytemuck::cast_slice_mut::<_, u32>(planes).chunks_exact_mut(BLOCK_WORDS);
+        for (block, planes) in blocks.enumerate() {
+            for strip in 0..STRIPS_PER_BLOCK {
+                shuffle(image, block, strip, pixel_bytes, |index, word| planes[index] = word);
+            }
+        }
+    }
 }
 
 impl Handler for ShuffleBits<'_> {
@@ -42,12 +52,8 @@ impl Handler for ShuffleBits<'_> {
             let end = blocks.min(first + tile);
             for strip in lanes.indices((end - first) * STRIPS_PER_BLOCK) {
                 let (block, strip) = (strip / STRIPS_PER_BLOCK, strip % STRIPS_PER_BLOCK);
-                let (from, to) = (first + block, &scratch[block * BLOCK_WORDS..][..BLOCK_WORDS]);
-                match self.pixel_bytes {
-                    1 => shuffle_strip::<1>(image, from, strip, to),
-                    2 => shuffle_strip::<2>(image, from, strip, to),
-                    _ => shuffle_strip::<4>(image, from, strip, to),
-                }
+                let write = |index: usize, word| scratch[block * BLOCK_WORDS + index].set(word);
+                shuffle(image, first + block, strip, self.pixel_bytes, write);
             }
             lanes.barrier();
             while next < end * BLOCK_WORDS / 4
@@ -64,12 +70,28 @@ impl Handler for ShuffleBits<'_> {
     }
 }
 
+/// Gives `write` a strip's eight words, each with its index in the block's planes.
+#[inline(always)]
+fn shuffle(
+    image: &[Pixels],
+    block: usize,
+    strip: usize,
+    pixel_bytes: u32,
+    write: impl FnMut(usize, u32),
+) {
+    match pixel_bytes {
+        1 => shuffle_strip::<1>(image, block, strip, write),
+        2 => shuffle_strip::<2>(image, block, strip, write),
+        _ => shuffle_strip::<4>(image, block, strip, write),
+    }
+}
+
 #[inline(always)]
 fn shuffle_strip<const BYTES: usize>(
     image: &[Pixels],
     block: usize,
     strip: usize,
-    planes: &[Atomic<u32>],
+    mut write: impl FnMut(usize, u32),
 ) {
     let plane_words = STRIPS_PER_BLOCK / BYTES;
     let (byte, group) = (strip / plane_words, strip % plane_words);
@@ -89,7 +111,7 @@ fn shuffle_strip<const BYTES: usize>(
     swap_corners::<2>(&mut rows, 0x3333_3333);
     swap_corners::<1>(&mut rows, 0x5555_5555);
     for (bit, row) in rows.iter().enumerate() {
-        planes[(8 * byte + bit) * plane_words + group].set(*row);
+        write((8 * byte + bit) * plane_words + group, *row);
     }
 }
 

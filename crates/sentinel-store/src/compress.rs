@@ -1,12 +1,13 @@
 //! The threads between a store's caller and its writer. One has the GPU shuffle each image's bits
-//! into pinned memory, and the others take turns to compress them.
+//! into pinned memory, and the others take turns to compress them. With no GPU, those shuffle too:
+//! the CPU backend checks each access to scratch memory for races, and is ten times as slow.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
-use sentinel_host::{Buffer, Bus, Pinned, Queue, Table};
+use sentinel_host::{Backend, Buffer, Bus, Pinned, Queue, Table};
 use sentinel_kernel::{Command, Serves};
 use sentinel_pixels::{Pixels, ShuffleBits};
 use sentinel_stream::{Recorded, Shape};
@@ -51,14 +52,15 @@ impl<T: Recorded> Compressor<T> {
         for planes in bus.pinned_zeroed(len * count)?.into_chunks(len)? {
             drop(free.send(Staging { planes, chunks: Chunks::default() }));
         }
+        let has_gpu = bus.config().backend != Backend::Cpu;
         let (mut workers, mut done) = (Vec::new(), Vec::new());
         for _ in 0..threads.min(count) {
             let ((send, jobs), (pass_on, passed)) = (mpsc::channel(), mpsc::channel());
-            spawn("compress", move || compress(shape, jobs, pass_on))?;
+            spawn("compress", move || compress(shape, has_gpu, jobs, pass_on))?;
             workers.push(send);
             done.push(passed);
         }
-        let queues = (0..bus.config().blocks.min(2)).map(|_| bus.queue());
+        let queues = (0..if has_gpu { bus.config().blocks.min(2) } else { 0 }).map(|_| bus.queue());
         let queues = queues.collect::<Result<_, _>>()?;
         spawn("shuffle", move || shuffle(shape, queues, images.iter().zip(unused), workers))?;
         Ok(Self { done, turn: 0, free })
@@ -85,20 +87,32 @@ fn shuffle<T: Recorded, Ops: Table + Serves<Shuffle>>(
     images: impl Iterator<Item = (T, Staging)>,
     workers: Vec<Sender<Job<T>>>,
 ) {
-    let (pixel_bytes, blocks) = (shape.pixel.bytes() as u32, queues.len());
+    let (pixel_bytes, blocks) = (shape.pixel.bytes() as u32, queues.len().max(1));
     for (turn, (image, mut staging)) in images.enumerate() {
-        let command =
-            ShuffleBits { image: image.slot().read(), planes: staging.planes.write(), pixel_bytes };
-        let submitted = queues[turn % blocks].submit(command).map(drop);
+        let submitted = queues.get_mut(turn % blocks).map_or(Ok(()), |queue| {
+            let (image, planes) = (image.slot().read(), staging.planes.write());
+            queue.submit(ShuffleBits { image, planes, pixel_bytes }).map(drop)
+        });
         drop(workers[turn % workers.len()].send((image, staging, submitted)));
     }
 }
 
-fn compress<T: Recorded>(shape: Shape, jobs: Receiver<Job<T>>, done: Sender<Job<T>>) {
+fn compress<T: Recorded>(
+    shape: Shape,
+    has_gpu: bool,
+    jobs: Receiver<Job<T>>,
+    done: Sender<Job<T>>,
+) {
     for (image, mut staging, submitted) in jobs {
         let Staging { planes, chunks } = &mut staging;
-        let made = submitted.and_then(|()| planes.as_slice()).map(|planes| {
-            chunks.encode(shape, bytemuck::cast_slice(planes), &image.record().facts.missing);
+        let made = submitted.and_then(|()| {
+            if !has_gpu {
+                let pixel_bytes = shape.pixel.bytes() as u32;
+                ShuffleBits::apply(&image.slot().to_vec()?, planes.as_mut_slice()?, pixel_bytes);
+            }
+            let planes = bytemuck::cast_slice(planes.as_slice()?);
+            chunks.encode(shape, planes, &image.record().facts.missing);
+            Ok(())
         });
         drop(done.send((image, staging, made)));
     }

@@ -8,6 +8,7 @@ use std::sync::mpsc;
 
 use libtest_mimic::{Arguments, Trial};
 use sentinel_host::{Backend, Bus, Memory};
+use sentinel_pixels::{Pixels, ShuffleBits};
 use sentinel_store::{Destination, Store, StoreConfig};
 use sentinel_stream::pipeline::bus_config;
 use sentinel_stream::slots::{Lease, SlotPool};
@@ -19,6 +20,7 @@ fn main() {
         ($($test:ident),* $(,)?) => { [$((stringify!($test), $test as fn(&Bus<PixelOps>, &Path))),*] };
     }
     let tests = tests![
+        the_handler_shuffles_as_the_host_does,
         every_type_and_size_reads_back,
         a_master_file_is_the_whole_run_at_any_time,
         a_pattern_gives_each_run_its_files,
@@ -60,6 +62,21 @@ fn append(bus: &Bus<PixelOps>, store: &Store<(Record, Lease)>, run: u64, sequenc
         let record =
             Record { facts: Facts { run, ..Facts::default() }, ..Record::numbered(sequence) };
         store.append((record, slot(bus, bytemuck::cast_slice(&[sequence as u16; 32]))));
+    }
+}
+
+fn the_handler_shuffles_as_the_host_does(bus: &Bus<PixelOps>, _: &Path) {
+    let (mut queue, mut random) = (bus.queue().unwrap(), fastrand::Rng::with_seed(17));
+    for (pixel_bytes, len) in [(1, 1), (2, 512), (4, 513), (1, 2100), (2, 2100), (4, 2100)] {
+        let image = Vec::from_iter((0..len).map(|_| Pixels::from_fn(|_| random.u16(..))));
+        let mut expected = vec![Pixels::default(); image.len().next_multiple_of(512)];
+        ShuffleBits::apply(&image, &mut expected, pixel_bytes);
+        let (image, mut planes) =
+            (bus.upload(&image).unwrap(), bus.pinned_zeroed(expected.len()).unwrap());
+        queue
+            .submit(ShuffleBits { image: image.read(), planes: planes.write(), pixel_bytes })
+            .unwrap();
+        assert!(planes.as_slice().unwrap() == expected, "{len} units of {pixel_bytes}-byte pixels");
     }
 }
 
@@ -125,15 +142,15 @@ fn a_master_file_is_the_whole_run_at_any_time(bus: &Bus<PixelOps>, folder: &Path
     let store =
         Store::open(bus, config, move |_, outcome| done.send(outcome.is_ok()).unwrap()).unwrap();
     assert_holds(folder, name, 0..0);
-    for sequences in [0..2, 2..6, 6..59] {
+    for sequences in [0..2, 2..6, 6..389] {
         append(bus, &store, 0, sequences.clone());
         assert!(sequences.clone().all(|_| given_back.recv().unwrap()));
         assert_holds(folder, name, 0..sequences.end);
     }
     store.finish().unwrap();
-    assert_holds(folder, name, 0..59);
-    assert_holds(folder, "100%b é_data_000020.h5", 57..59);
-    assert_eq!(fs::read_dir(folder).unwrap().count(), 21);
+    assert_holds(folder, name, 0..389);
+    assert_holds(folder, "100%b é_data_000130.h5", 387..389);
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 131);
 }
 
 fn a_pattern_gives_each_run_its_files(bus: &Bus<PixelOps>, folder: &Path) {

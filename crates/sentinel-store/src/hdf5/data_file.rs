@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::fcntl::posix_fallocate;
 use rust_hdf5::format::superblock::SuperblockV2V3;
@@ -16,6 +17,7 @@ use sentinel_stream::{Record, Shape};
 
 use super::Chunks;
 use super::layout::{GROUPS, Series, Text, create_whole};
+use super::prefault::Prefault;
 
 /// Rows in a chunk of a column.
 const COLUMN_CHUNK: u64 = 512;
@@ -29,7 +31,8 @@ const STEP: u64 = 4 << 20;
 pub struct DataFile {
     writer: SwmrFileWriter,
     /// The same file, for what the library does not do.
-    file: File,
+    file: Arc<File>,
+    prefault: Option<Prefault>,
     columns: Vec<usize>,
     mask: usize,
     pixels: usize,
@@ -78,9 +81,11 @@ impl DataFile {
             let images = columns.split_off(Record::COLUMNS.len());
             writer.start_swmr()?;
 
+            let file = Arc::new(File::options().read(true).write(true).open(path)?);
             let mut file = Self {
                 writer,
-                file: File::options().read(true).write(true).open(path)?,
+                prefault: Prefault::new(&file),
+                file,
                 columns,
                 mask: images[0],
                 pixels: images[1],
@@ -151,6 +156,7 @@ impl DataFile {
                 posix_fallocate(&self.file, start, length).map(|()| end)
             };
             self.reserved = take(needed + STEP.min(self.used)).or_else(|_| take(needed))?;
+            self.prefault.iter_mut().for_each(|prefault| prefault.stay_ahead_of(self.reserved));
         }
         self.used += bytes;
         Ok(())

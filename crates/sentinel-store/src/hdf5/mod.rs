@@ -4,6 +4,7 @@ mod chunks;
 mod data_file;
 mod layout;
 mod master;
+mod prefault;
 
 use std::io;
 use std::num::NonZeroU64;
@@ -18,6 +19,9 @@ use self::data_file::DataFile;
 use self::layout::Text;
 use self::master::Parts;
 use crate::destination::part;
+
+/// A master maps at least this many files to come. A reader that follows looks for each of them.
+const MAPPED_AHEAD: u64 = 128;
 
 pub struct Hdf5Writer {
     path: PathBuf,
@@ -91,7 +95,7 @@ impl Hdf5Writer {
     fn begin_file(&mut self) -> io::Result<()> {
         // Mapping as many files again keeps the rewriting of masters in proportion to the run.
         if let Some(parts @ Parts { open: 0, images, images_per_file }) = self.parts {
-            let parts = Parts { open: (images / images_per_file).max(16), ..parts };
+            let parts = Parts { open: (images / images_per_file).max(MAPPED_AHEAD), ..parts };
             self.write_master(parts, None)?;
             self.parts = Some(parts);
         }
