@@ -200,7 +200,7 @@ impl Meter {
     }
 }
 
-fn resident_kib() -> Result<f64> {
+pub fn resident_kib() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let mut words = status.split_whitespace().skip_while(|&word| word != "VmRSS:");
     Ok(words.nth(1).context("no VmRSS")?.parse()?)

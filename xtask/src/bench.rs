@@ -15,6 +15,7 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
         build = build.arg("--no-default-features");
     }
     tools::ucx(sh)?;
+    tools::h5py(sh)?;
     let mut programs = cargo::artifacts(build)?.filter_map(|artifact| artifact.executable);
     let benches = programs.find(|program| program.ends_with("sentinel-benches"));
     let benches = benches.context("cargo built no program")?;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use sentinel_store::{Destination, Format, StoreConfig};
 use sentinel_stream::Shape;
+use sentinel_watch::Watch;
 use serde_json::Value;
 
 use crate::invocation;
-use crate::watch::Watch;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output", about = None, long_about = None)]
@@ -82,7 +82,7 @@ impl Plan {
             threads: self.threads.unwrap_or(usual.threads),
             core: self.core,
             settings: Value::from(invocation::get().settings.clone()).to_string(),
-            counters: Box::new(move || board.counters().to_json()),
+            counters: Box::new(move || board.to_json()),
             on_run: Box::new(|path| log!("writing {}", path.display())),
             ..usual
         }

@@ -1,5 +1,6 @@
 //! Where finished images go: to the preview, then to a file, then to receivers.
 
+use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,11 +9,12 @@ use sentinel_host::Bus;
 use sentinel_store::Store;
 use sentinel_stream::pipeline::{Image, Pipeline};
 use sentinel_stream::{PixelOps, Recorded};
+use sentinel_watch::{Tap, Watch};
 use serde::Serialize;
 
 use crate::egress::sink::{self, Sink, SinkArgs};
 use crate::store::{Plan, StoreArgs};
-use crate::watch::{Subject, Tap, Watch, WatchArgs};
+use crate::watch::WatchArgs;
 
 #[derive(clap::Args)]
 pub struct OutputArgs {
@@ -42,8 +44,8 @@ impl OutputArgs {
             Some(_) => &["lost"],
             None => &["lost", "egress.dropped", "egress.unknown"],
         };
-        let subject = Subject { command: "pipeline", images: "delivered", losses, logs_loss: true };
-        Ok(Planned { file, has_egress, watch: Watch::open(&self.watch, subject)? })
+        let watch = self.watch.open("sentinel pipeline", "delivered", losses)?;
+        Ok(Planned { file, has_egress, watch })
     }
 }
 
@@ -139,7 +141,15 @@ impl Output {
     /// Shows the counters that `summary` gives to whoever watches, if that is due.
     pub fn publish<S: Serialize>(&mut self, now: Instant, summary: impl FnOnce(Sent) -> S) {
         if self.watch.is_due(now) {
-            self.watch.publish(&summary(self.sent()), now);
+            self.post(&summary(self.sent()), now);
+        }
+    }
+
+    fn post(&mut self, summary: &impl Serialize, now: Instant) {
+        // A terminal has the live line instead.
+        if let Some(line) = self.watch.publish(summary, now).filter(|_| !io::stderr().is_terminal())
+        {
+            log!("{line}");
         }
     }
 
@@ -149,7 +159,7 @@ impl Output {
         self.store.iter_mut().for_each(Store::drain);
         let sent = self.sink.as_ref().map_or(Ok(()), |sink| sink.lock().unwrap().finish());
         let summary = summary(self.sent());
-        self.watch.publish(&summary, Instant::now());
+        self.post(&summary, Instant::now());
         let written = self.store.map_or(Ok(0), Store::finish).map_err(anyhow::Error::from);
         (summary, written.and(sent).and(rested))
     }

@@ -13,11 +13,11 @@ use sentinel_store::{Store, StoreConfig};
 use sentinel_stream::egress::{self, Image, Receiver, ReceiverStats};
 use sentinel_stream::slots::Lease;
 use sentinel_stream::{PixelOps, Record, Recorded, Shape, Transform, Validation, Validator};
+use sentinel_watch::{Tap, Watch};
 use serde::Serialize;
 
 use crate::signals::stop_flag;
 use crate::store::Plan;
-use crate::watch::{Tap, Watch};
 
 pub type Next = Result<Poll<Option<Unkept>>, egress::Error>;
 
@@ -108,6 +108,7 @@ impl Consumer {
             }
             let now = Instant::now();
             if self.watch.is_due(now) {
+                // A gap may be another receiver's image, so the log of losses is the producer's.
                 self.watch.publish(&self.summary(receiver.stats(), None), now);
                 if self.store.as_ref().is_some_and(Store::has_failed) {
                     receiver.leave();

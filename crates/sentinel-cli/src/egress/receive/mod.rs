@@ -17,7 +17,7 @@ use crate::backend::BackendArgs;
 use crate::settings::ConfigArg;
 use crate::signals::stop_flag;
 use crate::store::{StoreArgs, refuse_without};
-use crate::watch::{Subject, Watch, WatchArgs};
+use crate::watch::WatchArgs;
 
 /// Take images over UCX from `sentinel pipeline --stage egress` or `sentinel send`.
 ///
@@ -110,10 +110,7 @@ pub fn run(args: Args) -> Result<()> {
         )?;
     }
     let plan = args.store.plan()?;
-    // A gap may be another receiver's image, so the log of losses is the producer's.
-    let subject =
-        Subject { command: "receive", images: "images", losses: &["gaps"], logs_loss: false };
-    let watch = Watch::open(&args.watch, subject)?;
+    let watch = args.watch.open("sentinel receive", "images", &["gaps"])?;
     stop_flag();
     let bus = Bus::<PixelOps>::open_with(shared_gpu(args.backend)?)?;
 

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use sentinel_host::{Bus, Memory, Queue};
+use sentinel_host::{Bus, Memory, Queue, Result};
 use sentinel_pixels::CopyImage;
 use sentinel_stream::slots::SlotPool;
 use sentinel_stream::{PixelOps, Recorded, Shape};
 
-use super::board::{Board, Snapshot};
-use crate::signals::POLL;
+use crate::board::{Board, Snapshot};
 
 /// Copies take no more than this on average, which is a hundredth of what one SM can move.
 const BYTES_PER_SECOND: f64 = 200e6;
+/// No image waits longer, and no caller need.
+const MAX_PATIENCE: Duration = Duration::from_millis(20);
 /// With fewer slots than this, none can be spared to wait.
 const SLOTS_TO_WAIT: usize = 16;
 
@@ -39,11 +39,11 @@ struct Copier {
 
 impl<T: Recorded> Tap<T> {
     /// One that copies nothing.
-    pub fn closed() -> Self {
+    pub(crate) fn closed() -> Self {
         Self { copier: None, waiting: None }
     }
 
-    pub fn open(
+    pub(crate) fn open(
         bus: &Bus<PixelOps>,
         shape: Shape,
         slots: usize,
@@ -67,7 +67,7 @@ impl<T: Recorded> Tap<T> {
         self.waiting
             .as_ref()
             .and(self.copier.as_ref())
-            .map_or(POLL, |copier| copier.interval.min(POLL))
+            .map_or(MAX_PATIENCE, |copier| copier.interval.min(MAX_PATIENCE))
     }
 
     /// Takes an image, and gives those that may go on.

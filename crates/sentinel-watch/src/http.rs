@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::server::conn::http1;
@@ -16,10 +16,10 @@ use hyper::{Method, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinHandle;
 
-use super::board::Board;
-use super::metrics;
-use super::page::{self, Shown};
-use super::picture::Picture;
+use crate::board::Board;
+use crate::metrics;
+use crate::page::{self, Shown};
+use crate::picture::Picture;
 
 /// One more closes the oldest, so clients that stall cost a fixed number of descriptors.
 const MAX_CONNECTIONS: usize = 64;
@@ -27,9 +27,8 @@ const MAX_CONNECTIONS: usize = 64;
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'";
 
 /// Serves until the process ends. Returns the address in use.
-pub fn serve(address: SocketAddr, board: Arc<Board>) -> Result<SocketAddr> {
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot serve HTTP on {address}"))?;
+pub fn serve(address: SocketAddr, board: Arc<Board>) -> std::io::Result<SocketAddr> {
+    let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;

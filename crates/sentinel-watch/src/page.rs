@@ -6,16 +6,15 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sentinel_stream::{Record, Shape};
 use serde_json::{Number, Value};
 
-use super::board::{Board, Sample};
-use super::picture::Picture;
-use crate::invocation;
+use crate::board::{Board, Sample};
+use crate::picture::Picture;
 
 const STYLE: &str = "
 :root { color-scheme: light dark; --rate: #2b7bd6; --loss: #d6452b; --faint: #8884 }
 body { font: 14px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 1.2rem auto; padding: 0 1rem }
 h1 { font-size: 1.3rem; margin: 0 0 1rem }
 h2 { font-size: 1rem; margin: 0 0 .3rem; display: flex; justify-content: space-between }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr)); gap: 1.2rem 2rem }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: 1.2rem 2rem }
 img { width: 100%; max-height: 440px; object-fit: contain; image-rendering: pixelated; background: #000 }
 svg { width: 100%; height: 150px; border-bottom: 1px solid var(--faint); border-top: 1px dashed var(--faint) }
 polygon { fill: currentColor; fill-opacity: .75 }
@@ -38,8 +37,8 @@ pub fn render(board: &Board, shown: Option<&Shown>) -> String {
     let causes = board.subject.causes(&counters);
     let is_cause = |name: &str| causes.iter().any(|(cause, _)| cause == name);
     let numbers = counters.flatten().into_iter().filter(|(_, number)| number.as_f64() != Some(0.0));
-    let settings = invocation::get().settings.iter().filter(|(_, value)| **value != false);
-    let title = format!("sentinel {}", board.subject.command);
+    let settings = board.subject.settings.iter().filter(|(_, value)| **value != false);
+    let title = board.subject.title;
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 
 use sentinel_stream::slots::Lease;
 use sentinel_stream::{Record, Shape};
+use serde_json::{Map, Value};
 
-use super::counters::Counters;
+use crate::counters::Counters;
 
-/// Which of a command's counters mean what.
-#[derive(Clone, Copy)]
+/// What is watched, and which of its counters mean what.
 pub struct Subject {
-    pub command: &'static str,
+    /// The page's title.
+    pub title: &'static str,
+    /// For the page to list.
+    pub settings: Map<String, Value>,
     /// The count of good images.
     pub images: &'static str,
     /// The counters, or groups of them, that count lost images.
     pub losses: &'static [&'static str],
-    pub logs_loss: bool,
 }
 
 impl Subject {
@@ -27,13 +29,13 @@ impl Subject {
         self.losses.contains(&name) || self.losses.contains(&group)
     }
 
-    pub fn lost(&self, counters: &Counters) -> u64 {
+    pub(crate) fn lost(&self, counters: &Counters) -> u64 {
         let losses = counters.flatten().into_iter().filter(|(name, _)| self.is_loss(name));
         losses.filter_map(|(_, count)| count.as_u64()).sum()
     }
 
     /// The counters of lost images, of images with holes, and of dropped packets.
-    pub fn causes(&self, counters: &Counters) -> Vec<(String, u64)> {
+    pub(crate) fn causes(&self, counters: &Counters) -> Vec<(String, u64)> {
         let is_cause =
             |name: &str| self.is_loss(name) || name == "incomplete" || name.ends_with("_drops");
         let causes = counters.flatten().into_iter().filter(|(name, _)| is_cause(name));
@@ -58,18 +60,19 @@ pub struct Snapshot {
     pub time: Instant,
 }
 
+/// The latest counters and image, and the history of the counts.
 pub struct Board {
-    pub subject: Subject,
+    pub(crate) subject: Subject,
     counters: Mutex<Arc<Counters>>,
     history: Mutex<VecDeque<Sample>>,
-    pub newest: Mutex<Option<Arc<Snapshot>>>,
+    pub(crate) newest: Mutex<Option<Arc<Snapshot>>>,
 }
 
 impl Board {
     /// The history has a sample for each second of this time.
-    pub const HISTORY: Duration = Duration::from_secs(120);
+    pub(crate) const HISTORY: Duration = Duration::from_secs(120);
 
-    pub fn new(subject: Subject) -> Self {
+    pub(crate) fn new(subject: Subject) -> Self {
         Self {
             subject,
             counters: Mutex::default(),
@@ -78,7 +81,7 @@ impl Board {
         }
     }
 
-    pub fn post(&self, counters: Counters, time: Instant) {
+    pub(crate) fn post(&self, counters: Counters, time: Instant) {
         let mut history = self.history.lock().unwrap();
         if history.back().is_none_or(|last| time - last.time >= Duration::from_secs(1)) {
             let (images, lost) = (counters.get(self.subject.images), self.subject.lost(&counters));
@@ -88,11 +91,16 @@ impl Board {
         *self.counters.lock().unwrap() = counters.into();
     }
 
-    pub fn counters(&self) -> Arc<Counters> {
+    pub(crate) fn counters(&self) -> Arc<Counters> {
         self.counters.lock().unwrap().clone()
     }
 
-    pub fn history(&self) -> Vec<Sample> {
+    /// The latest counters, as JSON.
+    pub fn to_json(&self) -> String {
+        self.counters().to_json()
+    }
+
+    pub(crate) fn history(&self) -> Vec<Sample> {
         self.history.lock().unwrap().iter().copied().collect()
     }
 }
