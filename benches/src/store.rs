@@ -41,7 +41,7 @@ fn compare(run: &mut Run) -> Result<()> {
 
     let (bus, folder) = (open_bus(run)?, tempfile::tempdir_in(TMPFS)?);
     let (ours, theirs) = (folder.path().join("ours.h5"), folder.path().join("theirs.h5"));
-    let frames = if run.on_gpu() { 4096 } else { 64 };
+    let frames = if run.on_gpu() { 4096 } else { 128 };
     let gbit_s = |frames: u64, mut seconds: Vec<f64>| {
         seconds.sort_by(f64::total_cmp);
         frames as f64 * FRAME_BYTES as f64 * 8e-9 / seconds[seconds.len() / 2]
@@ -51,7 +51,7 @@ fn compare(run: &mut Run) -> Result<()> {
     let stored = fs::metadata(&ours)?.len() as f64;
     run.record("store.hdf5.ratio", frames as f64 * FRAME_BYTES as f64 / stored);
 
-    let frames = frames / 4;
+    let frames = frames / 8;
     let peer = |_| {
         let mut command = python();
         command.args(["-c", include_str!("h5py_write.py")]).args([&ours, &theirs]);
