@@ -81,5 +81,5 @@ macro_rules! table_at_each_width {
 
 table_at_each_width!(
     Step, Blend, Digest, Survey, Rotate, Branch, Spell, Misbehave, Hold, Reflect;
-    Histogram, Join, Checked, Gather, Assorted, Echo<u8>, Echo<u64>, Echo<[u32; 12]>, Echo<[u32; 4]> = 0x800
+    Histogram, Count, Join, Checked, Gather, Assorted, Echo<u8>, Echo<u64>, Echo<[u32; 12]>, Echo<[u32; 4]> = 0x800
 );

@@ -2,7 +2,7 @@
 
 use sentinel_kernel::{Atomics, Command, Fault, Handler, In, InOut};
 
-use super::{Grid, On, Teamed};
+use super::{Block, Grid, On, Teamed};
 
 /// What [`Step`] makes of an element. Losing, repeating or swapping steps changes the result.
 #[inline(always)]
@@ -156,6 +156,19 @@ impl Handler for Histogram<'_> {
         for i in lanes.indices(values.len()) {
             bins[values[i] as usize].fetch_add(1);
         }
+        Ok(())
+    }
+}
+
+/// Has every lane add 1 to the first word. It has no loop, but in pinned memory it is slow.
+#[derive(Command)]
+pub struct Count<'a>(pub Atomics<'a, u32>);
+
+impl Handler for Count<'_> {
+    type Scope = On<Block>;
+
+    fn run(self, lanes: &On<Block>) -> Result<(), Fault> {
+        self.0.view(lanes)[0].fetch_add(1);
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ cases![
     each_launch_gets_somewhere_however_soon_it_parks,
     launches_that_take_longer_than_the_limit_get_somewhere,
     no_launch_lasts_through_a_flood,
+    a_handler_with_no_loop_cannot_hold_a_launch_for_a_whole_batch,
     a_warm_bus_renews_itself_and_its_submitter_never_allocates,
     an_always_resident_bus_launches_once,
     a_bus_that_backs_off_still_answers,
@@ -183,6 +184,24 @@ fn no_launch_lasts_through_a_flood(rig: &Rig) -> Result {
         counters.chain(&mut bus, 1000)?;
     }
     counters.check()
+}
+
+/// A slower machine only needs more launches.
+fn a_handler_with_no_loop_cannot_hold_a_launch_for_a_whole_batch(rig: &Rig) -> Result {
+    let (idle, limit) = (Duration::MAX, Duration::from_micros(150));
+    let mut bus = rig.open_with(|config| {
+        (config.residency, config.lanes) = (Residency::Bounded { idle, limit }, 864);
+    })?;
+    let (mut latch, mut count) = (Latch::new(&bus)?, bus.pinned(&[0])?);
+    latch.hold(&mut bus)?;
+    for _ in 0..280 {
+        bus.submit(Count(count.atomics()))?;
+    }
+    let before = bus.stats().launches;
+    latch.open();
+    assert_eq!(count.as_slice()?, [280 * 864]);
+    assert!(bus.stats().launches - before > 20, "{:?}", bus.stats());
+    Ok(())
 }
 
 fn a_warm_bus_renews_itself_and_its_submitter_never_allocates(rig: &Rig) -> Result {
