@@ -21,7 +21,7 @@ const COMPILER_BUILTINS: &str = "#![feature(compiler_builtins)] #![compiler_buil
 /// is for tools, such as one that runs clippy on device code.
 #[derive(Debug)]
 pub struct Compiler {
-    codegen_flags: [String; 6],
+    codegen_flags: [String; 7],
     rust_src: Option<PathBuf>,
 }
 
@@ -51,6 +51,8 @@ impl Compiler {
                 // This replaces a static that only the host writes by its first value, and so would
                 // hide it from the audit.
                 "-Cllvm-args=-opt-disable=globalopt".to_owned(),
+                // This shows which registers are undefined.
+                "-Zverbose-asm".to_owned(),
             ],
             rust_src,
         })

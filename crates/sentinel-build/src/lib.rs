@@ -28,6 +28,7 @@ mod script;
 mod stack;
 mod stamp;
 mod target;
+mod undefined;
 
 use std::{env, path::Path};
 
@@ -113,6 +114,7 @@ impl Builder {
             Some(folder) => prebuilt(&folder.join(&file_name), self.sm, &root)?,
             None => {
                 let Compiled { ir, code, sources } = root.compile(&compiler)?;
+                let code = undefined::define(&code);
                 audit::check(&code)?;
                 audit::check_ir(&ir)?;
                 let code = narrow::correct(&code);
