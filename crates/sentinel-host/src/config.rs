@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sentinel_kernel::internal::HandlerInfo;
 use sentinel_kernel::wire::{MAX_LANES, WARP};
 
 use crate::backend::{Backend, DeviceInfo, Shape};
@@ -167,6 +168,19 @@ impl Config {
     pub(crate) fn shape(&self) -> Shape {
         let Self { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering, .. } = *self;
         Shape { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering }
+    }
+
+    /// Handlers rely on this for the scratch memory that they declare.
+    pub(crate) fn check_scratch(&self, handlers: &[HandlerInfo]) -> Result<()> {
+        let needs =
+            handlers.iter().map(|handler| (handler.scratch_needed(self.lanes), handler.name));
+        match needs.max() {
+            Some((bytes, name)) if bytes > self.scratch_bytes => Err(Error::Invalid(format!(
+                "`{name}` needs more scratch memory than a block's {} bytes: set `scratch_bytes` to at least {bytes}",
+                self.scratch_bytes
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {

@@ -44,6 +44,7 @@ mod block;
 mod clock_check;
 mod command;
 mod dispatch;
+mod element;
 mod fault;
 pub mod math;
 mod scope;
@@ -57,9 +58,13 @@ pub use command::{
     Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_DATA_BYTES,
     MAX_LEN, MAX_REPLY_BYTES, Nop, Out, Owned, Returns, Share,
 };
+pub use command::{Matrix, Rows, Tile, Tiles};
+pub use element::{Wide, Widen};
 pub use fault::Fault;
+pub use half::{self, bf16, f16};
 pub use scope::{Block, Grid, Lanes, NoState, Scope, Team, Thread, Warp, width};
-pub use sentinel_macros::{Command, table};
+pub use scope::{Holds, Inputs, Owner, Scratch, Shared, gather};
+pub use sentinel_macros::{Command, Scratch, table};
 pub use table::{Serves, Table};
 
 /// What the macros and `sentinel-host` need, and handlers do not.

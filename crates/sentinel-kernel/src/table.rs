@@ -4,7 +4,7 @@
 use bytemuck::Pod;
 
 use crate::command::{Fingerprint, Layout};
-use crate::scope::StateOf;
+use crate::scope::{StateOf, scratch_needed};
 use crate::wire::{Control, Kind};
 use crate::{Command, Handler, Nop, Scope};
 
@@ -96,6 +96,8 @@ pub struct HandlerInfo {
     pub has_result: bool,
     /// Its scope.
     pub scope: Kind,
+    /// The size of the scratch memory that it declares.
+    pub scratch_bytes: usize,
     /// The layout of its fields.
     pub fields: Fingerprint,
     /// The layout of its reply.
@@ -117,9 +119,15 @@ impl HandlerInfo {
             has_slices: H::SLICES > 0,
             has_result: H::RESULTS > 0,
             scope: layout.kind,
+            scratch_bytes: <H::Scope as Scope>::SCRATCH_BYTES,
             fields: H::FINGERPRINT,
             reply: Fingerprint::of::<R>(),
         }
+    }
+
+    /// The scratch memory that it needs in a block of `lanes`.
+    pub fn scratch_needed(&self, lanes: u32) -> usize {
+        scratch_needed(self.scope, self.scratch_bytes, lanes)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The macros of `sentinel-kernel`. Use them through that crate.
 
 mod command;
+mod scratch;
 mod table;
 
 use proc_macro::TokenStream;
@@ -12,6 +13,13 @@ use syn::{Error, parse_macro_input};
 #[proc_macro_derive(Command)]
 pub fn derive_command(input: TokenStream) -> TokenStream {
     command::derive(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Makes a struct a layout for scratch memory. Its fields are `Shared` and `Atomic` values, and arrays
+/// and structs of those.
+#[proc_macro_derive(Scratch)]
+pub fn derive_scratch(input: TokenStream) -> TokenStream {
+    scratch::derive(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Declares a table: the handlers that a bus can run.

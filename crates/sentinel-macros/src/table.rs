@@ -100,6 +100,7 @@ fn facts(name: &Ident, state: &Type, handlers: &[&Type]) -> Vec<(String, TokenSt
         facts.extend([
             (format!("the opcode of `{handler}`"), quote!(#info.control.opcode() as u64)),
             (format!("the scope of `{handler}`"), quote!(#info.scope as u64)),
+            (format!("the scratch memory of `{handler}`"), quote!(#info.scratch_bytes as u64)),
             (format!("the fields of `{handler}`"), quote!(#info.fields.0)),
             (format!("the reply of `{handler}`"), quote!(#info.reply.0)),
         ]);

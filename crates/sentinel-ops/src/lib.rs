@@ -1,10 +1,23 @@
-//! Stock handlers, and models for your own. Open a bus on [`Ops`], or list them in your own table.
+//! Stock handlers, and models for your own. Open a bus on [`Ops`] or [`TensorOps`], or
+//! list them in your own table.
 //!
 //! Those that go element by element have grid scope, so they use every block that the bus has.
 #![no_std]
 #![forbid(unsafe_code)]
 
-use sentinel_kernel::{Block, Command, Fault, Grid, Handler, In, InOut, Pod, table};
+mod matvec;
+mod scan;
+mod softmax;
+mod transpose;
+
+use sentinel_kernel::{
+    Block, Command, Fault, Grid, Handler, In, InOut, Pod, Warp, bf16, f16, table,
+};
+
+pub use matvec::{MatVec, dot};
+pub use scan::{PrefixSum, RUN, RunSums};
+pub use softmax::Softmax;
+pub use transpose::Transpose;
 
 /// Sets every element to `value`.
 #[derive(Command)]
@@ -105,6 +118,14 @@ impl Handler<f32> for Sum<'_> {
 }
 
 table!(
-    /// Every stock handler.
+    /// The stock handlers for vectors.
     pub Ops { Fill<u32>, Fill<f32>, CopyTo<u8>, CopyTo<u32>, CopyTo<f32>, VectorAdd, Saxpy, Sum }
+);
+
+table!(
+    /// The stock handlers for matrices, and prefix sums. They take the driver longer to compile.
+    pub TensorOps {
+        MatVec<f32>, MatVec<f16>, MatVec<bf16>, Softmax<Warp>, Softmax<Block>, Transpose<f32>,
+        RunSums<f32>, PrefixSum<f32>, RunSums<u32>, PrefixSum<u32>,
+    }
 );

@@ -250,6 +250,7 @@ twins! {
 }
 
 mod doors;
+mod parts;
 
 // The kernel's hidden items, and the traits that only it may implement.
 twins! {

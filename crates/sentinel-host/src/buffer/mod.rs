@@ -1,6 +1,7 @@
 //! Typed memory that commands and the host take turns with.
 
 mod allocation;
+mod divide;
 mod host_writes;
 mod pool;
 mod slice;

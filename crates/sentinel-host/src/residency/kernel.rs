@@ -75,6 +75,7 @@ impl ResidentKernel {
         config.backend.check_table::<T>()?;
         let info = config.backend.describe(config.device)?;
         config.check(&info)?;
+        config.check_scratch(T::HANDLERS)?;
         let heap = Heap::new(thread::scope(|scope| {
             // Vulkan starts while CUDA makes its context and compiles. Without the thread, it starts later.
             if config.ring != Some(Memory::Pinned) {

@@ -38,7 +38,7 @@ macro_rules! handle {
             }
 
             #[inline(always)]
-            fn elements(&self) -> *mut T {
+            pub(super) fn elements(&self) -> *mut T {
                 // On the CPU backend, a handler could open a bus and make handles of its own.
                 assert!(self.0.tracker.is_null(), "the handle did not come with the command");
                 self.0.address as *mut T

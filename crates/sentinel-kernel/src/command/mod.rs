@@ -4,11 +4,14 @@
 mod access;
 mod codec;
 mod data;
+mod divided;
 mod fingerprint;
 mod handles;
 mod list;
+mod matrix;
 mod reply;
 mod share;
+mod tile;
 
 use bytemuck::Pod;
 
@@ -18,11 +21,14 @@ use crate::{Fault, Scope, Thread};
 pub use access::{Access, Partition};
 pub use codec::{Addresses, Argument, Decoder, Encoder, Extent, MAX_LEN, ResultPlace};
 pub use data::{Data, MAX_DATA_BYTES, Out, Returns};
+pub use divided::{Rows, Tiles};
 pub use fingerprint::Fingerprint;
 pub use handles::{Atomics, In, InOut};
 pub use list::List;
+pub use matrix::Matrix;
 pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
 pub use share::{Owned, Share};
+pub use tile::Tile;
 
 /// The most that a command's fields may take. A buffer handle takes 12 bytes, as does a reply's
 /// return address, and plain data is rounded up to 4. Each 48 bytes fill one packet.

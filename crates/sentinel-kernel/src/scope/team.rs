@@ -7,6 +7,7 @@ use core::panic::Location;
 
 use bytemuck::Pod;
 
+use super::scratch;
 use super::width::{Together, Width};
 use crate::arch;
 use crate::atomic::{Atomic, AtomicNumber};
@@ -19,10 +20,12 @@ const USUAL_WARPS: u32 = 8;
 
 /// Why lanes wait for each other.
 #[derive(Clone, Copy)]
-enum Operation {
+pub(super) enum Operation {
     Barrier = 1,
     Reduce,
     Exchange,
+    Scan,
+    Ballot,
 }
 
 /// The lanes of a thread, a warp or a block.
@@ -82,6 +85,12 @@ impl<W: Together> Team<W> {
         self.place().1 as usize
     }
 
+    /// This lane's indices below `len`: its own index, and then one in every [`count`](Self::count).
+    #[inline(always)]
+    pub fn indices(&self, len: usize) -> impl Iterator<Item = usize> + use<W> {
+        indices(self.index(), self.count(), len)
+    }
+
     /// Waits for every lane. Each then sees what the others wrote before.
     #[track_caller]
     #[inline(always)]
@@ -95,17 +104,12 @@ impl<W: Together> Team<W> {
     /// Memory that the team shares for this command. It starts with whatever was left in it.
     ///
     /// A block has all the bus's scratch memory (16 KiB by default), and a warp or a thread its
-    /// even part of that.
+    /// even part of that. It is empty if the handler declares a [`Scratch`](crate::Scratch) layout.
     #[inline(always)]
     pub fn scratch<T: AtomicNumber>(&self) -> &[Atomic<T>] {
         let LaneContext { lane, lanes, scratch_bytes, .. } = self.context();
-        let size = self.count() as u32;
-        // A thread's part lies within its warp's, since a wave runs the two scopes side by side.
-        let bytes = match W::KIND {
-            Kind::Block => scratch_bytes,
-            _ => scratch_bytes / lanes / 8 * 8 * size,
-        };
-        let start = block::scratch().wrapping_add((lane / size * bytes) as usize);
+        let (start, bytes) = scratch::part(W::KIND, lane, lanes, scratch_bytes);
+        let start = block::scratch().wrapping_add(start as usize);
         // SAFETY: the part lies within the block's scratch memory and is aligned to 8. Any bits are
         // a valid number, and every access is atomic.
         unsafe { core::slice::from_raw_parts(start.cast(), bytes as usize / size_of::<T>()) }
@@ -187,7 +191,7 @@ impl<W: Together> Team<W> {
     /// Starts an operation on a `T`, at the caller's place.
     #[track_caller]
     #[inline(always)]
-    fn meet_warp<T>(&self, operation: Operation) -> Site {
+    pub(super) fn meet_warp<T>(&self, operation: Operation) -> Site {
         let variant = u32::from(W::KIND == Kind::Block) | (size_of::<T>() as u32) << 1;
         let site = Site::new(Location::caller(), operation as u32 | variant << 3);
         if W::KIND != Kind::Thread {
@@ -197,7 +201,7 @@ impl<W: Together> Team<W> {
     }
 
     #[inline(always)]
-    fn meet_block(&self, site: Site, value: Option<u64>) -> Arrivals<'static> {
+    pub(super) fn meet_block(&self, site: Site, value: Option<u64>) -> Arrivals<'static> {
         let mut context = self.context();
         let arrivals = lane_sync::meet_block(&mut context, site, value);
         self.context.set(context);
@@ -205,9 +209,19 @@ impl<W: Together> Team<W> {
     }
 }
 
+/// Every `count`th index from `next` to below `len`.
+#[inline(always)]
+pub(super) fn indices(mut next: usize, count: usize, len: usize) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let index = next;
+        next = next.saturating_add(count);
+        (index < len).then_some(index)
+    })
+}
+
 /// The values of the lanes `from`, counted within the caller's aligned `group` of lanes.
 #[inline(always)]
-fn shuffle<T: Pod, const N: usize>(value: T, group: u32, from: [u32; N]) -> [T; N] {
+pub(super) fn shuffle<T: Pod, const N: usize>(value: T, group: u32, from: [u32; N]) -> [T; N] {
     let mut values = [T::zeroed(); N];
     let theirs = arch::shuffle(to_bits(value), size_of::<T>(), group, from);
     values.iter_mut().zip(&theirs).for_each(|(value, &bits)| *value = from_bits(bits));
@@ -215,7 +229,7 @@ fn shuffle<T: Pod, const N: usize>(value: T, group: u32, from: [u32; N]) -> [T; 
 }
 
 #[inline(always)]
-fn to_bits<T: Pod>(value: T) -> u64 {
+pub(super) fn to_bits<T: Pod>(value: T) -> u64 {
     const { assert!(size_of::<T>() <= 8, "lanes exchange values of at most 8 bytes") };
     let mut bits = 0u64;
     bytemuck::bytes_of_mut(&mut bits)[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
@@ -223,6 +237,6 @@ fn to_bits<T: Pod>(value: T) -> u64 {
 }
 
 #[inline(always)]
-fn from_bits<T: Pod>(bits: u64) -> T {
+pub(super) fn from_bits<T: Pod>(bits: u64) -> T {
     bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&bits)[..size_of::<T>()])
 }

@@ -24,6 +24,7 @@ mod neighbours;
 mod numbers;
 mod opening;
 mod panics;
+mod parts;
 mod process;
 mod queues;
 mod residency;
@@ -31,6 +32,7 @@ mod rings;
 mod stack;
 #[cfg(feature = "cuda")]
 mod streams;
+mod tensors;
 mod tracing;
 
 use sentinel_host::Backend;
@@ -43,6 +45,8 @@ fn main() -> std::process::ExitCode {
         commands::CASES,
         data::CASES,
         numbers::CASES,
+        parts::CASES,
+        tensors::CASES,
         buffers::CASES,
         fences::CASES,
         failures::CASES,

@@ -211,3 +211,21 @@ atomic_access!(integers AtomicU32: u32, i32);
 atomic_access!(integers AtomicU64: u64, i64);
 atomic_access!(float AtomicU32: f32);
 atomic_access!(float AtomicU64: f64);
+
+/// # Safety
+///
+/// `from` must be aligned, and in the scratch memory of the caller's block, which is one OS thread's.
+#[inline]
+pub unsafe fn load_scratch<T: bytemuck::Pod>(from: *const T) -> T {
+    // SAFETY: promised by the caller.
+    unsafe { from.read() }
+}
+
+/// # Safety
+///
+/// As for [`load_scratch`].
+#[inline]
+pub unsafe fn store_scratch<T: bytemuck::Pod>(to: *mut T, value: T) {
+    // SAFETY: promised by the caller.
+    unsafe { to.write(value) }
+}

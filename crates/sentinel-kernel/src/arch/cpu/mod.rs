@@ -1,5 +1,6 @@
 //! The CPU half: each block is an OS thread, and each of its GPU threads a coroutine.
 
+mod floats;
 mod memory;
 mod overflow;
 mod races;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::numbers::ExactMaths;
 
+pub use floats::*;
 pub use memory::*;
 pub use overflow::call_handler;
 use running::{Pause, meet_warp, pause};
@@ -53,6 +55,8 @@ pub fn file_id(file: &str) -> u32 {
 pub fn opaque(value: u32) -> u32 {
     value
 }
+
+pub fn finish_loads() {}
 
 pub fn sleep(ns: u64) {
     std::thread::sleep(Duration::from_nanos(ns));

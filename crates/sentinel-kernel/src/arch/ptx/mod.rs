@@ -3,14 +3,18 @@
 //! `core::sync::atomic` loses its orderings on this target, and the aligned `bar.sync` is undefined
 //! once LLVM copies it into a divergent branch, so both are spelled out here.
 
+mod floats;
 mod memory;
+mod scratch;
 
 use core::arch::asm;
 use core::fmt::{self, Write};
 
 use super::numbers::ExactMaths;
 
+pub use floats::*;
 pub use memory::*;
+pub use scratch::*;
 
 /// A failure's message.
 pub type Message = &'static str;
@@ -112,6 +116,19 @@ pub fn opaque(value: u32) -> u32 {
     // SAFETY: copies a register.
     unsafe { asm!("mov.u32 {}, {};", out(reg32) copy, in(reg32) value, options(nomem)) };
     copy
+}
+
+/// Keeps the loads before this from being moved down to the branches that use them, where each would
+/// wait for the last. `ptxas` does that to save registers, but not past a store.
+#[inline(always)]
+pub fn finish_loads() {
+    // SAFETY: the store never happens, since the dispatcher's grid has one layer.
+    unsafe {
+        asm!(
+            "{{ .reg .pred never; .reg .u32 layers; .reg .u64 at; mov.u32 layers, %nctaid.z;",
+            "setp.gt.u32 never, layers, 1; cvt.u64.u32 at, layers; @never st.u8 [at], layers; }}",
+        );
+    }
 }
 
 /// Suspends the thread for about `ns`.

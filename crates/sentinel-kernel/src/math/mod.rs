@@ -1,7 +1,9 @@
 //! Float maths for handlers, which `core` does not have.
 //!
 //! Each function takes `f32` or `f64` and gives the same bits on the GPU and on the CPU backend,
-//! apart from the payload of a NaN.
+//! apart from the payload of a NaN. Those in [`fast`] do not.
+
+pub mod fast;
 
 use libm::Libm;
 
