@@ -1,5 +1,6 @@
-//! `ingest.*` and `launch.image_ready`: the pipeline from packets to processed images.
+//! `ingest.*`, `instrument.*` and `launch.image_ready`: the pipeline from packets to processed images.
 
+mod instruments;
 #[cfg(feature = "cuda")]
 mod launches;
 mod network;
@@ -15,6 +16,7 @@ use sentinel_stream::{PixelOps, Transform, Validator};
 pub const GROUPS: &[Group] = &[
     Group { name: "ingest", measure: stage::measure },
     Group { name: "shapes", measure: stage::measure_shapes },
+    Group { name: "instruments", measure: instruments::measure },
     Group { name: "veth", measure: network::measure_veth },
     Group { name: "inputs", measure: network::measure_inputs },
 ];

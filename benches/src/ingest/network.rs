@@ -71,7 +71,7 @@ fn replay(bus: &Bus<PixelOps>, batches: u64) -> Result<f64> {
     let file = tempfile::NamedTempFile::new()?;
     let capture =
         Destination::Pcap { path: file.path().into(), overwrite: true, route: Route::default() };
-    let sent = Source { batches: Some(batches), ..Source::new(GEOMETRY) }
+    let sent = Source { count: Some(16 * batches), ..Source::new(GEOMETRY) }
         .run(&capture, &AtomicBool::new(false))?;
     let mut rig = Rig::new(
         bus,

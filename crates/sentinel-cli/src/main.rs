@@ -7,6 +7,7 @@ mod backend;
 mod bench;
 mod doctor;
 mod egress;
+mod format;
 mod hello;
 mod invocation;
 mod pipeline;

@@ -6,41 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::error::ErrorKind;
-use clap::{Arg, Command, Parser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command, Parser};
+use sentinel_stream::Transform;
 use sentinel_stream::wire::DEFAULT_PORT;
-use sentinel_stream::{Geometry, GeometryError, Transform};
 use toml::Value;
 
 /// What `--scale` and `--offset` ask for.
 pub fn transform(scale: f32, offset: f32) -> Result<Transform> {
     Transform::new(scale, offset).context("the scale and the offset must be finite")
-}
-
-/// The size of images, fragments and batches. Both ends of a stream must agree on them.
-#[derive(clap::Args, Clone, Copy)]
-#[command(next_help_heading = "Geometry (the same at both ends)", about = None, long_about = None)]
-pub struct GeometryArgs {
-    /// Pixels in a row [default: 256]
-    #[arg(long)]
-    pub width: Option<usize>,
-    /// Rows in an image [default: 256]
-    #[arg(long)]
-    pub height: Option<usize>,
-    /// Bytes of pixels in a packet; 1424 fits an MTU of 1500
-    #[arg(long, default_value_t = Geometry::STANDARD.fragment_bytes(), value_name = "BYTES")]
-    pub fragment_bytes: usize,
-    /// Images in a batch [default: 16, or as many as make 65535 fragments]
-    #[arg(long, value_name = "N")]
-    pub batch_images: Option<usize>,
-}
-
-impl GeometryArgs {
-    /// The geometry, with standard values for what was not given.
-    pub fn geometry(&self) -> Result<Geometry, GeometryError> {
-        let width = self.width.unwrap_or(Geometry::STANDARD.width());
-        let height = self.height.unwrap_or(Geometry::STANDARD.height());
-        Geometry::new(width, height, self.fragment_bytes, self.batch_images)
-    }
 }
 
 /// Gives a command the `--config` flag, which [`parse`] acts on.
@@ -49,7 +23,7 @@ impl GeometryArgs {
 pub struct ConfigArg {
     /// Read settings from a TOML file whose keys are these flags' names; flags override it
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 /// Parses the command line, with the settings of a `--config` file put in front of the flags.
@@ -64,6 +38,7 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
         && let Some(position) = words.iter().position(|word| word == name)
     {
         let flags = read_flags(path, command)
+            .and_then(|flags| in_force(flags, command, given, path))
             .with_context(|| format!("cannot use the settings in {}", path.display()))?;
         words.splice(position + 1..position + 1, flags);
     }
@@ -71,7 +46,42 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
     Ok(Cli::parse_from(words))
 }
 
-fn read_flags(path: &Path, command: &Command) -> Result<Vec<OsString>> {
+/// Leaves out the settings that a flag replaces, and those that are not for the input or the
+/// destination that is left, and says so. Two settings that rule each other out are an error.
+fn in_force(
+    mut settings: Vec<(&Arg, OsString)>,
+    command: &Command,
+    given: &ArgMatches,
+    path: &Path,
+) -> Result<Vec<OsString>> {
+    let excludes = |one: &Arg, other: &Arg| command.get_arg_conflicts_with(one).contains(&other);
+    let is_given =
+        |arg: &&Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let mut others = Vec::from_iter(
+        command.get_arguments().filter(|arg| arg.get_id() != "help").filter(is_given),
+    );
+    let leave_out = |settings: &mut Vec<(&Arg, OsString)>, others: &[&Arg]| {
+        settings.retain(|(setting, _)| {
+            let other = others.iter().find(|other| excludes(setting, other));
+            other
+                .inspect(|other| log!("{other} leaves no use for {setting} in {}", path.display()))
+                .is_none()
+        });
+    };
+    leave_out(&mut settings, &others);
+    others = settings.iter().map(|(arg, _)| *arg).collect();
+    for one in &others {
+        if let Some(other) =
+            others.iter().find(|other| excludes(one, other) && excludes(other, one))
+        {
+            bail!("it has both {one} and {other}; keep one");
+        }
+    }
+    leave_out(&mut settings, &others);
+    Ok(settings.into_iter().map(|(_, flag)| flag).collect())
+}
+
+fn read_flags<'a>(path: &Path, command: &'a Command) -> Result<Vec<(&'a Arg, OsString)>> {
     let table: toml::Table = std::fs::read_to_string(path)?.parse()?;
     let mut flags = Vec::new();
     for (key, value) in &table {
@@ -100,7 +110,7 @@ fn read_flags(path: &Path, command: &Command) -> Result<Vec<OsString>> {
                     message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")
                 );
             }
-            _ => flags.push(flag.into()),
+            _ => flags.push((arg, flag.into())),
         }
     }
     Ok(flags)

@@ -3,32 +3,37 @@
 use std::fmt;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::ArgAction;
-use sentinel_stream::Geometry;
+use sentinel_stream::Shape;
 use sentinel_stream::npy::NpyReader;
 use sentinel_stream::source::{Destination, Faults, Images, Sent, Source};
 use sentinel_stream::wire::{MacAddress, Route};
 use serde::Serialize;
 
 use crate::egress::print;
-use crate::settings::{ConfigArg, GeometryArgs, udp_address};
+use crate::format::{FormatArgs, FormatName};
+use crate::settings::{ConfigArg, udp_address};
 use crate::signals::stop_flag;
 
-/// Send the test pattern, or the images of a .npy file, as DQRI packets.
+/// Send the test pattern, or the images of a .npy file, as a detector or a camera would.
 ///
 /// With no destination it sends UDP to 127.0.0.1:4096.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
-    /// Send this uint16 array of shape (N, height, width) in place of the test pattern
+    /// Send this array of shape (N, height, width) in place of the test pattern
     #[arg(long, value_name = "FILE.npy")]
     input: Option<PathBuf>,
-    /// Stop after this many batches [default: the file once, or the pattern until Ctrl-C]
-    #[arg(long, value_name = "N")]
+    /// Stop after this many images [default: the file once, or the pattern until Ctrl-C]
+    #[arg(long, conflicts_with = "batches", value_name = "N")]
+    images: Option<u64>,
+    /// Stop after this many batches, which in sls and gvsp have 16 images
+    #[arg(long, conflicts_with = "images", value_name = "N")]
     batches: Option<u64>,
     /// The pace, in Gbit/s of pixels [default: as fast as possible]
     #[arg(long, value_name = "GBIT_S")]
@@ -39,19 +44,28 @@ pub struct Args {
     /// Pin the threads to these cores
     #[arg(long, value_delimiter = ',', action = ArgAction::Set, value_name = "CORE,...")]
     cores: Vec<usize>,
-    /// The number that tells this run from others [default: random]
+    /// For dqri: the number that tells this run from others [default: random]
     #[arg(long)]
     epoch: Option<NonZeroU64>,
-    /// The number of the first batch
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    first_batch: u32,
+    /// The number of the first image [default: 0 for dqri, else 1]
+    #[arg(long, conflicts_with = "first_batch", value_name = "N")]
+    first_image: Option<u64>,
+    /// For dqri: the number of the first batch
+    #[arg(long, conflicts_with = "first_image", value_name = "N")]
+    first_batch: Option<u32>,
+    /// For sls: send each frame's second half to the next port
+    #[arg(long)]
+    two_ports: bool,
+    /// For gvsp: send the extended headers, whose ids do not wrap
+    #[arg(long)]
+    extended_ids: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     destination: DestinationArgs,
     #[command(flatten)]
-    geometry: GeometryArgs,
+    format: FormatArgs,
     #[command(flatten)]
     faults: FaultArgs,
 }
@@ -60,34 +74,34 @@ pub struct Args {
 #[command(next_help_heading = "Destination")]
 struct DestinationArgs {
     /// Send UDP to this host or multicast group
-    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", overrides_with_all = ["interface", "pcap"])]
+    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap"])]
     udp: Option<SocketAddr>,
     /// Send raw Ethernet on this interface; needs CAP_NET_RAW and --to-mac
-    #[arg(long, value_name = "NAME", requires = "to_mac", overrides_with = "pcap")]
+    #[arg(long, value_name = "NAME", requires = "to_mac", conflicts_with_all = ["udp", "pcap"])]
     interface: Option<String>,
-    /// Write a capture file
-    #[arg(long, value_name = "FILE")]
+    /// Write a capture file, or standard output for -
+    #[arg(long, conflicts_with_all = ["udp", "interface"], value_name = "FILE")]
     pcap: Option<PathBuf>,
     /// Replace the capture file if it exists
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["udp", "interface"])]
     overwrite: bool,
     /// Send UDP on this interface, in place of the routing table's choice
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, conflicts_with_all = ["interface", "pcap"], value_name = "NAME")]
     multicast_interface: Option<String>,
     /// The receiver's Ethernet address in raw or captured frames
-    #[arg(long, value_name = "MAC")]
+    #[arg(long, conflicts_with = "udp", value_name = "MAC")]
     to_mac: Option<MacAddress>,
     /// The receiver's IPv4 address in raw or captured frames [default: 127.0.0.1:4096]
-    #[arg(long, value_parser = ipv4_address, value_name = "ADDRESS[:PORT]")]
+    #[arg(long, value_parser = ipv4_address, conflicts_with = "udp", value_name = "ADDRESS[:PORT]")]
     to: Option<SocketAddrV4>,
     /// The sender's IPv4 address in raw or captured frames [default: 127.0.0.1:4096]
-    #[arg(long, value_parser = ipv4_address, value_name = "ADDRESS[:PORT]")]
+    #[arg(long, value_parser = ipv4_address, conflicts_with = "udp", value_name = "ADDRESS[:PORT]")]
     from: Option<SocketAddrV4>,
     /// Tag raw or captured frames with this VLAN
-    #[arg(long, value_name = "ID")]
+    #[arg(long, conflicts_with = "udp", value_name = "ID")]
     vlan: Option<u16>,
     /// The priority in the VLAN tag
-    #[arg(long, requires = "vlan", value_name = "0-7")]
+    #[arg(long, requires = "vlan", conflicts_with = "udp", value_name = "0-7")]
     priority: Option<u8>,
 }
 
@@ -126,7 +140,11 @@ impl DestinationArgs {
         };
         Ok(match (self.interface, self.pcap) {
             (Some(interface), _) => Destination::Ethernet { interface, route },
+            (_, Some(path)) if path == Path::new("-") => {
+                Destination::Pcap { path: "/dev/stdout".into(), overwrite: true, route }
+            }
             (_, Some(path)) => Destination::Pcap { path, overwrite: self.overwrite, route },
+            _ if self.overwrite => bail!("--overwrite needs --pcap"),
             _ if route != loopback => {
                 bail!(
                     "--to, --from, --to-mac and --vlan need --interface or --pcap; for UDP, use --udp ADDRESS"
@@ -140,39 +158,73 @@ impl DestinationArgs {
     }
 }
 
+/// Whether two paths lead to one file.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
 pub fn run(args: Args) -> Result<()> {
     let file = args.input.as_deref().map(NpyReader::open).transpose()?;
-    let geometry = GeometryArgs {
-        width: args.geometry.width.or(file.as_ref().map(NpyReader::width)),
-        height: args.geometry.height.or(file.as_ref().map(NpyReader::height)),
-        ..args.geometry
-    }
-    .geometry()?;
+    let shape = |file: &NpyReader| Shape {
+        width: file.width(),
+        height: file.height(),
+        pixel: file.pixel(),
+    };
+    let format =
+        args.format.to_send(file.as_ref().map(shape), args.two_ports, args.extended_ids)?;
+    args.format.only_for(FormatName::Dqri, "--epoch", args.epoch.is_some())?;
+    args.format.only_for(FormatName::Dqri, "--first-batch", args.first_batch.is_some())?;
+    ensure!(
+        args.cores.len() <= args.threads.max(1),
+        "--cores names more cores than there are --threads"
+    );
+    let batch = args.format.images_per_batch(format.layout().expect("it can be sent").shape())?;
+
     let FaultArgs { loss, reorder, duplicate, seed } = args.faults;
-    let defaults = Source::new(geometry);
+    let defaults = Source::boxed(format);
+    let first_of_batch = args.first_batch.map(|first| u64::from(first) * batch);
     let source = Source {
-        geometry,
+        format: defaults.format,
         images: file.map_or(defaults.images, Images::file),
         epoch: args.epoch.unwrap_or(defaults.epoch),
-        first_batch: args.first_batch,
-        batches: args.batches,
+        first_image: args.first_image.or(first_of_batch).unwrap_or(defaults.first_image),
+        count: args.images.or(args.batches.map(|batches| batches.saturating_mul(batch))),
         gbit_s: args.rate,
         threads: args.threads,
         cores: args.cores,
         faults: Faults { loss, reorder, duplicate, seed },
     };
-    let sent = source.run(&args.destination.destination()?, stop_flag())?;
+    let (destination, mut takes_stdout) = (args.destination.destination()?, false);
+    if let Destination::Pcap { path, .. } = &destination {
+        let mut inputs = [&args.input, &args.config.config].into_iter().flatten();
+        ensure!(
+            !inputs.any(|input| is_same_file(input, path)),
+            "{} is also an input",
+            path.display()
+        );
+        takes_stdout = is_same_file(path, "/dev/stdout".as_ref());
+    }
+    let sent = source.run(&destination, stop_flag())?;
 
-    print(&Summary { sent, epoch: source.epoch, geometry }, args.json)
+    let epoch = (args.format.format == FormatName::Dqri).then_some(source.epoch);
+    let summary = Summary { sent, epoch, format: source.format.to_string() };
+    match (takes_stdout, args.json) {
+        (false, json) => print(&summary, json)?,
+        (true, true) => log!("{}", serde_json::to_string_pretty(&summary)?),
+        (true, false) => log!("{summary}"),
+    }
+    Ok(())
 }
 
 #[derive(Serialize)]
 struct Summary {
     #[serde(flatten)]
     sent: Sent,
-    epoch: NonZeroU64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<NonZeroU64>,
     #[serde(skip)]
-    geometry: Geometry,
+    format: String,
 }
 
 impl fmt::Display for Summary {
@@ -186,6 +238,7 @@ impl fmt::Display for Summary {
         if lost + duplicated > 0 {
             writeln!(f, "on purpose: {lost} packets left out, {duplicated} sent twice")?;
         }
-        write!(f, "epoch {}; {}", self.epoch, self.geometry)
+        self.epoch.iter().try_for_each(|epoch| write!(f, "epoch {epoch}; "))?;
+        f.write_str(&self.format)
     }
 }

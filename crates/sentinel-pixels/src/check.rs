@@ -1,6 +1,6 @@
 use sentinel_kernel::{Atomics, Block, Command, Fault, Handler, In, List};
 
-use crate::loads::for_each_loaded;
+use crate::loads::{for_each_loaded, load};
 use crate::{Pixels, Transform, pattern};
 
 /// Compares images with the transformed test pattern, and counts those that differ.
@@ -36,11 +36,12 @@ impl CheckPattern<'_> {
         let (whole, rest) = image.split_at(pixels / Pixels::LEN);
 
         let mut differs = false;
-        for_each_loaded(
+        for_each_loaded::<8, _, _>(
             lanes,
             whole.len() as u32,
-            whole,
-            |element| element,
+            #[inline(always)]
+            |element| load(whole, element),
+            #[inline(always)]
             |element, found| {
                 differs |= found
                     .differs(Pixels::from_fn(|i| expected(element as usize * Pixels::LEN + i)));

@@ -3,34 +3,40 @@
 //! A load from the host's memory takes over a microsecond, so a block's bandwidth is set by how
 //! many it has on their way.
 
+use bytemuck::Pod;
 use sentinel_kernel::Block;
 
 use crate::Pixels;
 
-/// For each of this lane's indices below `len` in turn, gives `consume` the element of `from` that
-/// `source` names for it.
+/// For each of this lane's indices below `len` in turn, gives `consume` what `load` gives for it.
 ///
-/// It starts eight loads before it uses one. They are spelled out because the GPU compiler would
-/// keep an array in memory, and they are unconditional because a lane would wait at a branch.
+/// It starts `AHEAD` loads, at most eight, before it uses one. They are spelled out because the GPU
+/// compiler would keep an array in memory. They are also made for indices past `len`, because a lane
+/// would wait at a branch.
 #[inline(always)]
-pub(crate) fn for_each_loaded<State: 'static>(
+pub(crate) fn for_each_loaded<const AHEAD: u32, T, State: 'static>(
     lanes: &Block<State>,
     len: u32,
-    from: &[Pixels],
-    source: impl Fn(u32) -> u32,
-    mut consume: impl FnMut(u32, Pixels),
+    load: impl Fn(u32) -> T,
+    mut consume: impl FnMut(u32, T),
 ) {
     let (mut next, step) = (lanes.index() as u32, lanes.count() as u32);
     while next < len {
         macro_rules! load_then_consume {
             ($($name:ident = $steps:literal),*) => {
-                $(let $name = *from.get(source(next + $steps * step) as usize).unwrap_or(&Pixels::ZERO);)*
-                $(if next + $steps * step < len {
-                    consume(next + $steps * step, $name);
+                $(let $name = if $steps < AHEAD { Some(load(next + $steps * step)) } else { None };)*
+                $(if let Some(loaded) = $name && next + $steps * step < len {
+                    consume(next + $steps * step, loaded);
                 })*
             };
         }
         load_then_consume!(a = 0, b = 1, c = 2, d = 3, e = 4, f = 5, g = 6, h = 7);
-        next += 8 * step;
+        next += AHEAD * step;
     }
+}
+
+/// An element of at most 16 bytes, or zeros if `index` is past the end, without a branch.
+#[inline(always)]
+pub(crate) fn load<T: Pod>(from: &[T], index: u32) -> T {
+    *from.get(index as usize).unwrap_or(&bytemuck::cast_slice(&[Pixels::ZERO])[0])
 }

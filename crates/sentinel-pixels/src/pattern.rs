@@ -24,6 +24,15 @@ pub fn fill(sequence: u64, first: usize, bytes: &mut [u8]) {
     }
 }
 
+/// The same from byte `first` on. An image of any other type has these bytes too.
+pub fn fill_bytes(sequence: u64, first: usize, bytes: &mut [u8]) {
+    let byte = |index: usize| pixel(sequence, index / 2).to_le_bytes()[index % 2];
+    fill(sequence, first.div_ceil(2), bytes.get_mut(first % 2..).unwrap_or_default());
+    if let Some(last) = bytes.len().checked_sub(1) {
+        (bytes[0], bytes[last]) = (byte(first), byte(first + last));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,14 +1,14 @@
 use bytemuck::{Pod, Zeroable};
 
-/// Eight neighbouring pixels: the most that a lane moves in one access.
+/// Sixteen bytes of neighbouring pixels: the most that a lane moves in one access.
 ///
-/// They are held in words, two to each, so that the GPU compiler never splits an access.
+/// They are held in words, so that the GPU compiler never splits an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Pixels(pub(crate) [u32; 4]);
 
 impl Pixels {
-    /// The number of pixels.
+    /// The number of pixels, if they are `u16`.
     pub const LEN: usize = 8;
 
     pub(crate) const ZERO: Self = Self([0; 4]);
@@ -18,6 +18,13 @@ impl Pixels {
     pub fn from_fn(mut pixel: impl FnMut(usize) -> u16) -> Self {
         let mut pair = |first| u32::from(pixel(first)) | u32::from(pixel(first + 1)) << 16;
         Self([pair(0), pair(2), pair(4), pair(6)])
+    }
+
+    /// All the bits, with the first pixel's lowest.
+    #[inline(always)]
+    pub(crate) fn bits(self) -> u128 {
+        let word = |index: usize| u128::from(self.0[index]) << (32 * index);
+        word(0) | word(1) | word(2) | word(3)
     }
 
     /// The same as `!=`, which a GPU would do byte by byte.

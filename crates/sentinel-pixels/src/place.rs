@@ -1,35 +1,23 @@
 //! Reads payloads where they were received, and writes them into their image in one pass.
+//!
+//! A lane owns whole [`Pixels`] of the image, here called elements. The bytes of payload that make
+//! one element are its window.
 
-use bytemuck::{Pod, Zeroable};
-use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut};
+use core::marker::PhantomData;
 
-use crate::loads::for_each_loaded;
-use crate::{Pixels, Transform};
+use bytemuck::Pod;
+use sentinel_kernel::{Block, In, InOut, Share};
 
-/// How consecutive fragments lie in memory, and where they belong in their image.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Span {
-    /// The index in the image of the first fragment's first pixel.
-    pub first_pixel: u32,
-    /// The pixels in a full fragment.
-    pub fragment_pixels: u16,
-    /// The room between one payload and the next, in pixels. Headers lie there.
-    pub gap_pixels: u16,
-}
+use crate::loads::{for_each_loaded, load};
+use crate::span::Gaps;
+use crate::{Pixel, PixelType, Pixels, Span};
 
-impl Span {
-    /// The most pixels in one command.
-    pub const MAX_PIXELS: usize = 1 << 17;
+const ELEMENT: u32 = size_of::<Pixels>() as u32;
 
-    /// The widest gap.
-    pub const MAX_GAP_PIXELS: usize = 1 << 14;
-}
-
-/// The work of one command of a stage. It takes 32 of the 48 bytes that a command can have and
+/// The work of one command of a stage. It takes 40 of the 48 bytes that a command can have and
 /// still reach the GPU in a single read.
 pub struct Fragments<'a> {
-    /// Packet memory, from the start of the first payload to the end of the last.
+    /// Packet memory from the first payload to the last, in whole [`Pixels`].
     pub packets: In<'a, u16>,
     /// Where the payloads are, and where they belong.
     pub span: Span,
@@ -42,103 +30,247 @@ impl Fragments<'_> {
     /// image. Every lane of the block calls this.
     #[inline(always)]
     pub fn place<State: 'static>(self, lanes: &Block<State>, map: impl Fn(usize, u16) -> u16) {
-        const LEN: u32 = Pixels::LEN as u32;
-        let (packets, elements) = (self.packets.view(lanes), self.image.len() as u32);
-        let first = self.span.first_pixel;
-        let (fragment, gap) =
-            (u32::from(self.span.fragment_pixels), u32::from(self.span.gap_pixels));
-        let mut places = self.image.share(lanes).into_iter();
+        self.convert(lanes, map);
+    }
 
-        let mapped = |element: u32, new: Pixels| {
-            Pixels::from_fn(|i| map((first + element * LEN) as usize + i, new.get(i)))
-        };
-
-        // The usual case: every element of the image is an aligned element of a payload.
-        if let Ok(aligned) = bytemuck::try_cast_slice(packets)
-            && (first | fragment | gap).is_multiple_of(LEN)
-        {
-            // A lone packet, whose image is probably being waited for, takes the shortest way.
-            if elements <= (lanes.count() as u32).min(fragment / LEN) {
-                if let Some((element, place)) = places.next() {
-                    *place = mapped(element as u32, aligned[element]);
-                }
-                return;
-            }
-            let source = past_gaps(fragment / LEN, gap / LEN);
-            return for_each_loaded(lanes, elements, aligned, source, |element, new| {
-                if let Some((_, place)) = places.next() {
-                    *place = mapped(element, new);
-                }
-            });
-        }
-
-        let source = past_gaps(fragment, gap);
-        for (element, place) in places {
-            let start = first / LEN * LEN + element as u32 * LEN;
-            let arrived =
-                |i: usize| packets.get(source((start + i as u32).checked_sub(first)?) as usize);
-            let new = Pixels::from_fn(|i| *arrived(i).unwrap_or(&0));
-            // At the edges, an element also has pixels of other commands.
-            let is_whole = arrived(0).is_some() && arrived(Pixels::LEN - 1).is_some();
-            let old = if is_whole { Pixels::ZERO } else { *place };
-            *place = Pixels::from_fn(|i| match arrived(i) {
-                Some(_) => map(start as usize + i, new.get(i)),
-                None => old.get(i),
-            });
+    /// As [`place`](Self::place), for any types of pixel. Packed pixels come as `u16`.
+    #[inline(always)]
+    pub fn convert<I: Pixel, O: Pixel, State: 'static>(
+        self,
+        lanes: &Block<State>,
+        map: impl Fn(usize, I) -> O,
+    ) {
+        let (span, elements) = (self.span, self.image.len() as u32);
+        let packets = bytemuck::cast_slice(self.packets.view(lanes));
+        let (image, types) = (self.image.share(lanes), PhantomData);
+        if span.is_fill() {
+            fill(span, packets[0], image);
+        } else if matches!(I::TYPE, PixelType::U16) && span.is_packed() {
+            Placer::<I, O, _, true> { span, packets, elements, map, types }.run(lanes, image);
+        } else {
+            Placer::<I, O, _, false> { span, packets, elements, map, types }.run(lanes, image);
         }
     }
 }
 
-/// Maps an index among runs of `run` items to one in memory, where `gap` items follow each run.
-///
-/// It divides by multiplying, which is exact while index × `run` is below 2³². That is what limits
-/// a command to [`Span::MAX_PIXELS`].
 #[inline(always)]
-fn past_gaps(run: u32, gap: u32) -> impl Fn(u32) -> u32 {
-    let reciprocal = u64::from(u32::MAX / run) + 1;
-    move |index| index + ((u64::from(index) * reciprocal) >> 32) as u32 * gap
-}
-
-/// Places fragments unchanged.
-#[derive(Command)]
-pub struct Assemble<'a> {
-    /// As in [`Fragments`].
-    pub packets: In<'a, u16>,
-    /// As in [`Fragments`].
-    pub span: Span,
-    /// As in [`Fragments`].
-    pub image: InOut<'a, Pixels>,
-}
-
-impl Handler for Assemble<'_> {
-    type Scope = Block;
-
-    fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self { packets, span, image } = self;
-        Fragments { packets, span, image }.place(lanes, |_, pixel| pixel);
-        Ok(())
+fn fill(span: Span, value: Pixels, image: Share<'_, Pixels>) {
+    for (element, place) in image {
+        let start = (span.first / ELEMENT + element as u32) * ELEMENT;
+        let bytes_before = |offset: u32| match offset.saturating_sub(start) {
+            ELEMENT.. => u128::MAX,
+            bytes => (1 << (8 * bytes)) - 1,
+        };
+        let hole = bytes_before(span.first + span.bytes) & !bytes_before(span.first);
+        let new = place.bits() & !hole | value.bits() & hole;
+        *place = Pixels([new as u32, (new >> 32) as u32, (new >> 64) as u32, (new >> 96) as u32]);
     }
 }
 
-/// Places fragments and transforms their pixels.
-#[derive(Command)]
-pub struct Process<'a> {
-    /// What to do to each pixel.
-    pub transform: Transform,
-    /// As in [`Fragments`].
-    pub packets: In<'a, u16>,
-    /// As in [`Fragments`].
-    pub span: Span,
-    /// As in [`Fragments`].
-    pub image: InOut<'a, Pixels>,
+struct Placer<'a, I, O, F, const PACKED: bool> {
+    span: Span,
+    packets: &'a [Pixels],
+    elements: u32,
+    map: F,
+    types: PhantomData<fn(I) -> O>,
 }
 
-impl Handler for Process<'_> {
-    type Scope = Block;
+impl<I: Pixel, O: Pixel, F: Fn(usize, I) -> O, const PACKED: bool> Placer<'_, I, O, F, PACKED> {
+    /// The bits of a pixel in a payload, the pixels in an element, and the bytes in a window.
+    const BITS: u32 = if PACKED { 12 } else { 8 * size_of::<I>() as u32 };
+    const PIXELS: u32 = ELEMENT / size_of::<O>() as u32;
+    const WINDOW: u32 = Self::PIXELS * Self::BITS / 8;
 
-    fn run(self, lanes: &Block) -> Result<(), Fault> {
-        let Self { transform, packets, span, image } = self;
-        Fragments { packets, span, image }.place(lanes, |_, pixel| transform.apply(pixel));
-        Ok(())
+    #[inline(always)]
+    fn run<State: 'static>(&self, lanes: &Block<State>, mut image: Share<'_, Pixels>) {
+        let Span { first, bytes, fragment, gap, .. } = self.span;
+        let offsets = self.span.skip() | first | u32::from(fragment | gap);
+        let is_by_windows = Self::WINDOW <= ELEMENT.min(fragment.into());
+        if Self::WINDOW == ELEMENT && offsets.is_multiple_of(ELEMENT) {
+            self.place_aligned(lanes, &mut image, Pixels::bits);
+        } else if Self::WINDOW == 8 && offsets.is_multiple_of(8) {
+            self.place_aligned::<u64, _>(lanes, &mut image, u128::from);
+        } else if is_by_windows {
+            self.place_shifted(lanes, &mut image);
+        }
+
+        // What is left are the first and last elements, if other commands have a part in them.
+        if !is_by_windows
+            || !first.is_multiple_of(Self::WINDOW)
+            || !bytes.is_multiple_of(Self::WINDOW)
+        {
+            let step = if is_by_windows { self.elements.max(2) - 1 } else { 1 };
+            for element in (0..self.elements).step_by(step as usize) {
+                if !(is_by_windows && self.is_whole(element))
+                    && let Some(place) = image.get_mut(element as usize)
+                {
+                    self.place_one_by_one(element, bytemuck::cast_slice_mut(&mut place.0));
+                }
+            }
+        }
+    }
+
+    /// Each window is one aligned `Unit` of a payload.
+    #[inline(always)]
+    fn place_aligned<Unit: Pod, State: 'static>(
+        &self,
+        lanes: &Block<State>,
+        image: &mut Share<'_, Pixels>,
+        bits: impl Fn(Unit) -> u128,
+    ) {
+        let Span { bytes, fragment, gap, .. } = self.span;
+        let (units, whole) = (bytemuck::cast_slice(self.packets), bytes / Self::WINDOW);
+        let (skip, mut places) = (self.span.skip() / Self::WINDOW, image.iter_mut());
+
+        // A lone packet, whose image is probably being waited for, takes the shortest way.
+        if gap == 0 && whole <= lanes.count() as u32 {
+            if let Some((element, place)) = places.next().filter(|(i, _)| (*i as u32) < whole) {
+                *place = self.mapped(element as u32, bits(load(units, skip + element as u32)));
+            }
+            return;
+        }
+        let gaps = Gaps::new(u32::from(fragment) / Self::WINDOW, u32::from(gap) / Self::WINDOW);
+        for_each_loaded::<8, _, _>(
+            lanes,
+            whole,
+            #[inline(always)]
+            |element| load(units, skip + gaps.locate(element).0),
+            #[inline(always)]
+            |element, unit| {
+                if let Some((_, place)) = places.next() {
+                    *place = self.mapped(element, bits(unit));
+                }
+            },
+        );
+    }
+
+    /// Windows start at any byte, and some go on in the next payload.
+    #[inline(always)]
+    fn place_shifted<State: 'static>(&self, lanes: &Block<State>, image: &mut Share<'_, Pixels>) {
+        let (gaps, mut places) = (self.gaps(), image.iter_mut());
+        for_each_loaded::<4, _, _>(
+            lanes,
+            self.elements,
+            #[inline(always)]
+            |element| {
+                let (address, left) = gaps.locate(self.position(element).min(self.span.bytes));
+                self.load_around(address, left.min(Self::WINDOW))
+            },
+            #[inline(always)]
+            |element, around| {
+                let Some((_, place)) = places.next().filter(|_| self.is_whole(element)) else {
+                    return;
+                };
+                let (address, left) = gaps.locate(self.position(element));
+                let mut window = self.shifted(address, around);
+                if left < Self::WINDOW {
+                    // The next lane has asked for these bytes already.
+                    let next = address + left + u32::from(self.span.gap);
+                    let rest = self.shifted(next, self.load_around(next, Self::WINDOW - left));
+                    window = window & ((1 << (8 * left)) - 1) | rest << (8 * left);
+                }
+                *place = self.mapped(element, window);
+            },
+        );
+    }
+
+    /// Places those pixels of an element that this command has bytes of.
+    #[inline(always)]
+    fn place_one_by_one(&self, element: u32, places: &mut [O]) {
+        let (gaps, payloads): (_, &[u8]) = (self.gaps(), bytemuck::cast_slice(self.packets));
+        for (index, place) in (self.first_pixel(element)..).zip(places) {
+            let (start, len) = (index * Self::BITS / 8, Self::BITS.div_ceil(8));
+            let (mut bits, mut found) = (0, 0);
+            for byte in 0..len {
+                let position = (start + byte).wrapping_sub(self.span.first);
+                if position < self.span.bytes {
+                    let address = self.span.skip() + gaps.locate(position).0;
+                    bits |= u32::from(load(payloads, address)) << (8 * byte);
+                    found += 1;
+                }
+            }
+            // Half of a packed pixel waits in the pixel's place for the other.
+            if PACKED && found == 1 && self.span.has_neighbour(start < self.span.first) {
+                (bits, found) = (bits | place.to_bits(), len);
+            }
+            if found == len {
+                let shift = index * Self::BITS % 8;
+                *place = (self.map)(index as usize, self.decode(index, bits >> shift));
+            } else if found > 0 {
+                *place = O::from_bits(bits);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn gaps(&self) -> Gaps {
+        Gaps::new(self.span.fragment.into(), self.span.gap.into())
+    }
+
+    /// The index in the image of an element's first pixel.
+    #[inline(always)]
+    fn first_pixel(&self, element: u32) -> u32 {
+        (self.span.first / Self::WINDOW + element) * Self::PIXELS
+    }
+
+    /// Where an element's window starts among the payloads' bytes. It wraps if that is before them.
+    #[inline(always)]
+    fn position(&self, element: u32) -> u32 {
+        (element * Self::WINDOW).wrapping_sub(self.span.first % Self::WINDOW)
+    }
+
+    /// Whether the payloads have all of an element's window.
+    #[inline(always)]
+    fn is_whole(&self, element: u32) -> bool {
+        self.position(element).saturating_add(Self::WINDOW) <= self.span.bytes
+    }
+
+    /// The aligned units that hold the first and the last of `len` bytes.
+    #[inline(always)]
+    fn load_around(&self, address: u32, len: u32) -> (Pixels, Pixels) {
+        let start = self.span.skip() + address;
+        (load(self.packets, start / ELEMENT), load(self.packets, (start + len - 1) / ELEMENT))
+    }
+
+    /// The bytes from `address` on, out of what [`load_around`](Self::load_around) gave.
+    #[inline(always)]
+    fn shifted(&self, address: u32, (low, high): (Pixels, Pixels)) -> u128 {
+        let shift = 8 * ((self.span.skip() + address) % ELEMENT);
+        low.bits() >> shift | high.bits() << 1 << (127 - shift)
+    }
+
+    /// The pixel with this index, whose bits start at the lowest of `bits`.
+    #[inline(always)]
+    fn decode(&self, index: u32, bits: u32) -> I {
+        I::from_bits(match PACKED {
+            false => bits,
+            true if index.is_multiple_of(2) && self.span.has_high_bits_first() => {
+                (bits & 0xff) << 4 | bits >> 8 & 0xf
+            }
+            true => bits & 0xfff,
+        })
+    }
+
+    /// The element that a window makes.
+    #[inline(always)]
+    fn mapped(&self, element: u32, window: u128) -> Pixels {
+        let first = self.first_pixel(element);
+        Pixels([
+            self.word(first, window, 0),
+            self.word(first, window, 1),
+            self.word(first, window, 2),
+            self.word(first, window, 3),
+        ])
+    }
+
+    #[inline(always)]
+    fn word(&self, first: u32, window: u128, word: u32) -> u32 {
+        let (pixels, mut bits) = (Self::PIXELS / 4, 0);
+        for in_word in 0..pixels {
+            let i = word * pixels + in_word;
+            let pixel = self.decode(i, window.unbounded_shr(i * Self::BITS) as u32);
+            bits |= (self.map)((first + i) as usize, pixel).to_bits() << (in_word * 32 / pixels);
+        }
+        bits
     }
 }

@@ -41,6 +41,27 @@ impl Transform {
     /// Transforms one pixel.
     #[inline(always)]
     pub fn apply(self, pixel: u16) -> u16 {
-        to_pixel(mul_add(self.scale, to_float(pixel), self.offset))
+        to_pixel(self.apply_f32(to_float(pixel)))
+    }
+
+    /// The same for 8 bits, clamped to 0..=255.
+    #[inline(always)]
+    pub fn apply_u8(self, pixel: u8) -> u8 {
+        self.apply(pixel.into()).min(255) as u8
+    }
+
+    /// The same for 32 bits, in `f64`, which holds each such pixel exactly.
+    #[inline(always)]
+    #[allow(clippy::manual_clamp, reason = "`clamp` may panic")]
+    pub fn apply_u32(self, pixel: u32) -> u32 {
+        const TWO_TO_52: f64 = (1_u64 << 52) as f64;
+        let value: f64 = mul_add(self.scale.into(), pixel.into(), self.offset.into());
+        (value.max(0.0).min(u32::MAX.into()) + TWO_TO_52).to_bits() as u32
+    }
+
+    /// The same for a float, with no clamp and no rounding to an integer.
+    #[inline(always)]
+    pub fn apply_f32(self, pixel: f32) -> f32 {
+        mul_add(self.scale, pixel, self.offset)
     }
 }

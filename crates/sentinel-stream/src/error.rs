@@ -1,8 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::wire::Header;
-use crate::{Geometry, GeometryError};
+use crate::GeometryError;
 
 /// Why a source or a pipeline could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -46,12 +45,24 @@ pub enum Error {
          use a smaller fragment-bytes at both ends, or receive with UDP, where the kernel joins them"
     )]
     IpFragments { needed: usize },
+    #[error("the stream disagrees with the geometry ({expected}): {found}")]
+    WrongGeometry { expected: String, found: String },
+    #[error("the stream's packets are {found}, not {expected}: give --format {found}")]
+    WrongFormat { expected: &'static str, found: &'static str },
     #[error(
-        "the stream disagrees with the geometry ({expected}): it has {} fragments to a batch, and \
-         {} bytes in slot {}; give width, height, fragment-bytes and batch-images as the source has them",
-        found.fragments_per_batch, found.payload_len, found.slot
+        "the stream has datagrams of {len} bytes, where at most {room} are expected. If segmentation \
+         or receive offload has joined them, turn it off (`ethtool -K INTERFACE gro off`, or no \
+         UDP_SEGMENT at the sender) or receive with --udp; if they are sent so, give --fragment-bytes"
     )]
-    WrongGeometry { expected: Geometry, found: Header },
+    Offload { len: usize, room: usize },
+    /// The stream is of the format, but of a kind that Sentinel cannot use.
+    #[error("{0}")]
+    Unsupported(String),
+    /// Packets came, and none was the stream's.
+    #[error("{0}")]
+    NoStream(String),
+    #[error("the interface {0} was removed")]
+    InterfaceGone(String),
 }
 
 /// The largest fragment within `mtu` that the GPU can copy in whole 16-byte pieces.

@@ -1,17 +1,20 @@
-//! How images are cut into fragments and grouped into batches.
+//! How DQRI images are cut into fragments and grouped into batches.
 
 use std::fmt;
 use std::ops::Range;
 
-use crate::{PixelType, Shape};
+use crate::format::Layout;
+use crate::{Encoding, PixelType, Shape};
 
-/// The size of a stream's images, fragments and batches, checked against the wire format's limits.
+/// The size of a DQRI stream's images, fragments and batches, checked against the format's limits.
 ///
-/// Pixels are `u16`. An image's last fragment is short when the fragment size does not divide it.
+/// An image's last fragment is short when the fragment size does not divide it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     width: usize,
     height: usize,
+    encoding: Encoding,
+    image_bytes: usize,
     fragment_bytes: usize,
     fragments_per_image: usize,
     images_per_batch: usize,
@@ -23,7 +26,7 @@ pub struct Geometry {
 pub enum GeometryError {
     #[error("an image of {width} x {height} pixels is outside the limits of 1 pixel to 128 MiB")]
     Image { width: usize, height: usize },
-    #[error("a fragment of {0} bytes is not an even size from 2 to {max}", max = Geometry::MAX_FRAGMENT_BYTES)]
+    #[error("a fragment of {0} bytes is not a whole number of pixels, up to {max} bytes", max = Geometry::MAX_FRAGMENT_BYTES)]
     Fragment(usize),
     #[error(
         "a batch of {images} images of {fragments} fragments each is outside the limits of 1 to \
@@ -37,18 +40,20 @@ impl Geometry {
     pub const STANDARD: Self = Self {
         width: 256,
         height: 256,
+        encoding: Encoding::Plain(PixelType::U16),
+        image_bytes: 256 * 256 * 2,
         fragment_bytes: 8192,
         fragments_per_image: 16,
         images_per_batch: 16,
     };
 
     /// The largest image: 8192 × 8192 pixels.
-    pub const MAX_IMAGE_BYTES: usize = 128 << 20;
+    pub const MAX_IMAGE_BYTES: usize = Shape::MAX_BYTES;
 
     /// The largest fragment that fits a UDP datagram.
     pub const MAX_FRAGMENT_BYTES: usize = 65_468;
 
-    /// Checks a geometry. With no `images_per_batch`, a batch has the standard 16 images, or as
+    /// Checks a geometry of `u16` pixels. With no `images_per_batch`, a batch has the standard 16 images, or as
     /// many as the header's 16-bit slot field can number.
     pub fn new(
         width: usize,
@@ -56,15 +61,24 @@ impl Geometry {
         fragment_bytes: usize,
         images_per_batch: Option<usize>,
     ) -> Result<Self, GeometryError> {
+        Self::encoded((width, height), Self::STANDARD.encoding, fragment_bytes, images_per_batch)
+    }
+
+    /// The same, for any pixels.
+    pub fn encoded(
+        (width, height): (usize, usize),
+        encoding: Encoding,
+        fragment_bytes: usize,
+        images_per_batch: Option<usize>,
+    ) -> Result<Self, GeometryError> {
         const MAX_SLOTS: usize = u16::MAX as usize;
 
-        let image_bytes = width.saturating_mul(height).saturating_mul(2);
-        if !(1..=Self::MAX_IMAGE_BYTES).contains(&image_bytes) {
+        let layout = Layout::new(width, height, encoding);
+        if !(1..=Self::MAX_IMAGE_BYTES).contains(&layout.shape().bytes()) {
             return Err(GeometryError::Image { width, height });
         }
-        if !(2..=Self::MAX_FRAGMENT_BYTES).contains(&fragment_bytes) || fragment_bytes % 2 == 1 {
-            return Err(GeometryError::Fragment(fragment_bytes));
-        }
+        Self::check_fragment(fragment_bytes, encoding)?;
+        let image_bytes = layout.bytes();
         let fragments = image_bytes.div_ceil(fragment_bytes);
         let images = images_per_batch
             .unwrap_or((MAX_SLOTS / fragments).clamp(1, Self::STANDARD.images_per_batch));
@@ -74,15 +88,29 @@ impl Geometry {
         Ok(Self {
             width,
             height,
+            encoding,
+            image_bytes,
             fragment_bytes: fragment_bytes.min(image_bytes),
             fragments_per_image: fragments,
             images_per_batch: images,
         })
     }
 
+    /// Packed pixels may be split between fragments, and others may not.
+    pub(crate) fn check_fragment(bytes: usize, encoding: Encoding) -> Result<(), GeometryError> {
+        let fits = (1..=Self::MAX_FRAGMENT_BYTES).contains(&bytes);
+        let is_whole = bytes.is_multiple_of(encoding.bits() / 8);
+        if fits && is_whole { Ok(()) } else { Err(GeometryError::Fragment(bytes)) }
+    }
+
+    /// How the pixels lie in fragments.
+    pub const fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
     /// The images' size and pixel type.
     pub const fn shape(&self) -> Shape {
-        Shape { width: self.width, height: self.height, pixel: PixelType::U16 }
+        Shape { width: self.width, height: self.height, pixel: self.encoding.pixel() }
     }
 
     /// Pixels in a row.
@@ -100,9 +128,9 @@ impl Geometry {
         self.width * self.height
     }
 
-    /// Bytes in an image.
+    /// Bytes in an image as it is sent.
     pub const fn image_bytes(&self) -> usize {
-        self.pixels() * 2
+        self.image_bytes
     }
 
     /// Bytes in a full fragment.
@@ -143,9 +171,10 @@ impl fmt::Display for Geometry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} x {} pixels in fragments of {} bytes, {} images ({} fragments) to a batch",
+            "{} x {} pixels of {} in fragments of {} bytes, {} images ({} fragments) to a batch",
             self.width,
             self.height,
+            self.encoding.name(),
             self.fragment_bytes,
             self.images_per_batch,
             self.fragments_per_batch()

@@ -2,7 +2,7 @@
 //!
 //! Start at [`pipeline::Pipeline`]. The modules follow an image's way:
 //!
-//! 1. [`source`] sends it as packets in the format of [`wire`].
+//! 1. [`source`] sends it as packets of a [`mod@format`], in the frames of [`wire`].
 //! 2. An [`input`] receives them into memory that the GPU can read.
 //! 3. [`assembly`] decides where each belongs, and when the image is complete.
 //! 4. The [`pipeline`] has the GPU place and transform them, in one of the [`slots`].
@@ -13,6 +13,7 @@ pub mod assembly;
 pub mod egress;
 mod error;
 pub mod files;
+pub mod format;
 mod geometry;
 mod image;
 pub mod input;
@@ -30,5 +31,5 @@ pub use error::Error;
 pub use geometry::{Geometry, GeometryError};
 pub use image::{Facts, Shape};
 pub use record::{Record, Recorded};
-pub use sentinel_pixels::{PixelOps, PixelType, Pixels, Transform, pattern};
+pub use sentinel_pixels::{Calibration, Encoding, PixelOps, PixelType, Pixels, Transform, pattern};
 pub use validator::{Validation, Validator};

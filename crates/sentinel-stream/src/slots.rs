@@ -64,6 +64,17 @@ impl SlotPool {
         count: usize,
         image_bytes: usize,
     ) -> Result<Self> {
+        Self::in_reserve(queue, memory, count, image_bytes, None)
+    }
+
+    /// The same, in memory that is already allocated, if that is enough.
+    pub(crate) fn in_reserve<T: Table>(
+        queue: &Queue<T>,
+        memory: Memory,
+        count: usize,
+        image_bytes: usize,
+        reserve: Option<Buffer<Pixels>>,
+    ) -> Result<Self> {
         if !(1..=Self::MAX_SLOTS).contains(&count) || image_bytes == 0 {
             return Err(Error::Invalid(format!(
                 "cannot make {count} slots of {image_bytes} bytes: use from 1 to {} slots that are not empty",
@@ -71,12 +82,15 @@ impl SlotPool {
             )));
         }
         let len = image_bytes.div_ceil(size_of::<Pixels>());
-        let all = queue.zeroed::<Pixels>(memory, len.saturating_mul(count))?;
+        let total = len.saturating_mul(count);
+        // The reserve is cut up whole, which for tiny slots would take long.
+        let reserve = reserve.filter(|all| (total..=total.saturating_mul(2)).contains(&all.len()));
+        let all = reserve.map_or_else(|| queue.zeroed(memory, total), Ok)?;
         let gpu = (queue.config().backend == Backend::Cuda).then_some(queue.config().device);
         let region =
-            Region { address: all.address(), bytes: all.len() * size_of::<Pixels>(), memory, gpu };
+            Region { address: all.address(), bytes: total * size_of::<Pixels>(), memory, gpu };
         let slots = Slots {
-            free: all.into_chunks(len)?.into_iter().enumerate().collect(),
+            free: all.into_chunks(len)?.into_iter().take(count).enumerate().collect(),
             generations: vec![0; count].into(),
         };
         Ok(Self(Arc::new(Shared {

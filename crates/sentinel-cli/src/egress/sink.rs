@@ -29,7 +29,8 @@ pub struct SinkArgs {
     /// Start once this many receivers are there [default: 0 for live input, else 1]
     #[arg(long, value_parser = clap::value_parser!(u8).range(..=MAX_RECEIVERS as i64), value_name = "N")]
     receivers: Option<u8>,
-    /// End the stream before this sequence number; receivers of protocol 1.0 need it
+    /// End after N images, and count those that never came. Egress of the test pattern or of dqri
+    /// ends before sequence number N, which receivers of protocol 1.0 need
     #[arg(long, value_name = "N")]
     pub images: Option<u64>,
     /// End the stream with an error if a receiver is lost
@@ -50,7 +51,6 @@ impl SinkArgs {
             (self.listen.is_some(), "--listen"),
             (self.overflow.is_some(), "--overflow"),
             (self.receivers.is_some(), "--receivers"),
-            (self.images.is_some(), "--images"),
             (self.fail_stop, "--fail-stop"),
             (self.peer_timeout.is_some(), "--peer-timeout"),
             (self.egress_core.is_some(), "--egress-core"),

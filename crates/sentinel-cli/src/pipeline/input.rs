@@ -3,13 +3,15 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use clap::ArgAction;
+use sentinel_stream::format::Format;
 use sentinel_stream::input::{
     DEFAULT_BUFFER_BYTES, Ethernet, EthernetOptions, Input, Pcap, Udp, UdpOptions,
 };
+use sentinel_stream::net;
 use sentinel_stream::pipeline::Stats;
-use sentinel_stream::wire::{DEFAULT_PORT, Reject};
-use sentinel_stream::{Geometry, net};
+use sentinel_stream::wire::{DEFAULT_PORT, Ports, Reject};
 
 use crate::settings::udp_address;
 
@@ -17,65 +19,67 @@ use crate::settings::udp_address;
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
     /// Receive UDP on this local address, or join this multicast group
-    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", overrides_with_all = ["interface", "pcap"])]
+    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap"])]
     udp: Option<SocketAddr>,
     /// Receive raw Ethernet on this interface, with no copy by the host; needs CAP_NET_RAW
-    #[arg(long, value_name = "NAME", overrides_with = "pcap")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["udp", "pcap"])]
     interface: Option<String>,
-    /// Replay a pcap or pcapng capture
-    #[arg(long, value_name = "FILE")]
+    /// Replay a pcap or pcapng capture, or standard input for -
+    #[arg(long, conflicts_with_all = ["udp", "interface"], value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// The stream's UDP port, for --interface and --pcap [default: 4096]
-    #[arg(long)]
-    port: Option<u16>,
+    /// The stream's UDP port, or the two of an SLS module [default: 4096]
+    #[arg(long, value_delimiter = ',', action = ArgAction::Set, value_name = "PORT[,PORT]")]
+    port: Vec<u16>,
     /// Split the stream among this many receive rings, for --interface
-    #[arg(long, default_value_t = 1, value_name = "N")]
+    #[arg(long, default_value_t = 1, conflicts_with_all = ["udp", "pcap"], value_name = "N")]
     queues: usize,
     /// The size of all receive rings together, or of the UDP socket's buffer
-    #[arg(long, default_value_t = DEFAULT_BUFFER_BYTES >> 20, value_name = "MIB")]
+    #[arg(long, default_value_t = DEFAULT_BUFFER_BYTES >> 20, conflicts_with = "pcap", value_name = "MIB")]
     buffer_mib: usize,
     /// Also receive frames for other hosts and multicast groups, for --interface
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["udp", "pcap"])]
     promiscuous: bool,
     /// Join the multicast group on this interface, in place of the routing table's choice
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, conflicts_with_all = ["interface", "pcap"], value_name = "NAME")]
     multicast_interface: Option<String>,
 }
 
 impl InputArgs {
-    fn port(&self) -> u16 {
-        self.udp.map(|address| address.port()).or(self.port).unwrap_or(DEFAULT_PORT)
+    pub fn ports(&self) -> Result<Ports> {
+        let own = self.udp.map(|address| address.port()).filter(|port| *port != DEFAULT_PORT);
+        let ports = match self.port[..] {
+            [] => own.unwrap_or(DEFAULT_PORT).into(),
+            [port] => port.into(),
+            [first, second] if first != second || first == 0 => Ports(first, Some(second)),
+            _ => bail!("--port takes one port, or two different ones"),
+        };
+        ensure!(own.is_none_or(|own| own == ports.0), "--udp and --port name different ports");
+        Ok(ports)
     }
 
     /// The input, and a line that says what it is.
-    pub fn open(&self, geometry: &Geometry) -> Result<(Box<dyn Input>, String)> {
-        let (port, buffer_bytes) = (self.port(), self.buffer_mib.saturating_mul(1 << 20));
+    pub fn open(&self, format: &dyn Format) -> Result<(Box<dyn Input>, String)> {
+        let (ports, buffer_bytes) = (self.ports()?, self.buffer_mib.saturating_mul(1 << 20));
+        let Ports(port, second_port) = ports;
         if let Some(path) = &self.pcap {
             return Ok((
-                Box::new(Pcap::open(geometry, path, port)?),
+                Box::new(Pcap::open(format, path, ports)?),
                 format!("replaying {}", path.display()),
             ));
         }
         if let Some(interface) = &self.interface {
-            let options = EthernetOptions {
-                port,
-                queues: self.queues,
-                buffer_bytes,
-                promiscuous: self.promiscuous,
-            };
-            let input = Ethernet::open(geometry, interface, &options)?;
-            return Ok((Box::new(input), format!("receiving on {interface}, UDP port {port}")));
+            let Self { queues, promiscuous, .. } = *self;
+            let options = EthernetOptions { port, second_port, queues, buffer_bytes, promiscuous };
+            let input = Ethernet::open(format, interface, &options)?;
+            return Ok((Box::new(input), format!("receiving on {interface}, {ports}")));
         }
-        ensure!(
-            self.port.is_none_or(|given| given == port),
-            "with --udp, give the port as ADDRESS:PORT"
-        );
         ensure!(self.queues == 1, "--queues needs --interface");
-        let address = self.udp.unwrap_or((UdpOptions::default().address.ip(), port).into());
-        let input = Udp::open(
-            geometry,
-            &UdpOptions { address, interface: self.multicast_interface.clone(), buffer_bytes },
-        )?;
+        ensure!(!self.promiscuous, "--promiscuous needs --interface");
+        let mut address = self.udp.unwrap_or(UdpOptions::default().address);
+        address.set_port(port);
+        let interface = self.multicast_interface.clone();
+        let input =
+            Udp::open(format, &UdpOptions { address, second_port, interface, buffer_bytes })?;
         let granted = input.buffer_bytes()?;
         if granted < buffer_bytes.min(1 << 30) {
             log!(
@@ -84,28 +88,39 @@ impl InputArgs {
                 buffer_bytes / 2
             );
         }
-        let description = format!("receiving on {}", input.address()?);
+        let second = input.second_port().map_or(String::new(), |port| format!(" and port {port}"));
+        let description = format!("receiving on {}{second}", input.address()?);
         Ok((Box::new(input), description))
     }
 
     /// Says what the counters mean for the user, if it is not plain from them.
-    pub fn explain(&self, stats: &Stats, geometry: &Geometry) {
+    pub fn explain(&self, stats: &Stats, format: &dyn Format) {
         if stats.cut_off {
             log!(
                 "the capture is cut off in the middle of a packet; the images before that were used"
             );
         }
-        if stats.packets.received() > stats.packets.rejected(Reject::OtherTraffic) {
-            return;
-        }
-        let port = self.port();
-        if self.pcap.is_some() {
-            log!("the capture has no packet for UDP port {port}; --port chooses another");
-        } else {
-            let address = self.udp.unwrap_or(UdpOptions::default().address);
-            let mtu = net::mtu_needed(geometry, address.ip());
+        if stats.delivered == stats.incomplete
+            && stats.packets.accepted() > 0
+            && format.name() == "sls"
+        {
             log!(
-                "no packet came for UDP port {port}; check the address, and that the whole path has an MTU of {mtu}"
+                "no frame was complete; a partial readout needs --rows, and a module with two interfaces --port A,B"
+            );
+        }
+        if self.pcap.is_none()
+            && stats.packets.received() == stats.packets.rejected(Reject::OtherTraffic)
+            && let Ok(ports) = self.ports()
+        {
+            let mtu =
+                net::mtu_needed(format, self.udp.unwrap_or(UdpOptions::default().address).ip());
+            let mtu = if format.packet_size().is_exact {
+                format!("an MTU of {mtu}")
+            } else {
+                "the sender's MTU".into()
+            };
+            log!(
+                "no packet came for {ports}; check the address, and that the whole path has {mtu}"
             );
         }
     }

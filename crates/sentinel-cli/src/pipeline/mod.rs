@@ -1,46 +1,39 @@
 //! `sentinel pipeline`.
 
+mod assembly;
 mod input;
 mod output;
 mod report;
+mod stage;
 
-use std::num::NonZeroU64;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sentinel_host::{Bus, Config, Memory};
-use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage, bus_config};
-use sentinel_stream::{PixelOps, Transform, Validator, pin_thread};
+use sentinel_host::{Bus, Config};
+use sentinel_stream::format::Layout;
+use sentinel_stream::pipeline::{Pipeline, Survey, bus_config};
+use sentinel_stream::{PixelOps, Validator, pin_thread};
 
+use self::assembly::AssemblyArgs;
 use self::input::InputArgs;
-use self::output::{Output, OutputArgs};
+use self::output::{Output, OutputArgs, Planned, Sent};
 use self::report::{Meter, Summary};
+use self::stage::StageArgs;
 use crate::backend::BackendArgs;
-use crate::egress::{MemoryArg, print, seconds};
-use crate::settings::{self, ConfigArg, GeometryArgs};
-use crate::signals::stop_flag;
+use crate::egress::{print, seconds};
+use crate::format::{FormatArgs, FormatName};
+use crate::settings::ConfigArg;
+use crate::signals::{POLL, stop_flag};
 
-/// Assemble DQRI packets into images on the GPU, and transform them.
+/// Assemble a detector's or a camera's packets into images on the GPU, and transform them.
 ///
 /// With no input it listens for UDP on 127.0.0.1:4096. It runs until a capture ends, or Ctrl-C.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
-    /// How far the images go
-    #[arg(long, value_enum, default_value_t = LastStage::Process)]
-    stage: LastStage,
-    /// Multiply each pixel by this
-    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true)]
-    scale: f32,
-    /// Then add this, clamp to 0..=65535 and round
-    #[arg(long, default_value_t = 0.0, allow_negative_numbers = true)]
-    offset: f32,
-    /// Check each image against the test pattern, on the GPU
-    #[arg(long)]
-    validate: bool,
     /// Stop after this long
     #[arg(long, value_parser = seconds, value_name = "SECONDS")]
     duration: Option<Duration>,
@@ -58,102 +51,103 @@ pub struct Args {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
-    geometry: GeometryArgs,
+    format: FormatArgs,
+    #[command(flatten)]
+    stage: StageArgs,
     #[command(flatten)]
     assembly: AssemblyArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
-enum LastStage {
-    /// Only put fragments in their places
-    Assemble,
-    /// Also apply --scale and --offset
-    Process,
-    /// Also send the images to receivers over UCX
-    Egress,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Assembly")]
-struct AssemblyArgs {
-    /// Packets may come in any order within this many images [default: 128 MiB of them]
-    #[arg(long, value_name = "IMAGES")]
-    window: Option<usize>,
-    /// Give up an incomplete image this long after its latest packet
-    #[arg(long, value_parser = |text: &str| seconds(text).map(|time| time / 1000), default_value = "100", value_name = "MS")]
-    timeout_ms: Duration,
-    /// Accept only this epoch, instead of following a source that restarts
-    #[arg(long)]
-    epoch: Option<NonZeroU64>,
-    /// Places for images: the window's, and those of finished ones [default: 1.5 x the window]
-    #[arg(long, value_name = "N")]
-    slots: Option<usize>,
-    /// Where the slots live [default: device, or pinned for a .npy output]
-    #[arg(long, value_enum)]
-    memory: Option<MemoryArg>,
-}
-
 impl Args {
-    fn pipeline_config(&self, is_read_by_host: bool) -> Result<PipelineConfig> {
-        let AssemblyArgs { window, timeout_ms: timeout, epoch, slots, memory } = self.assembly;
-        let usual = if is_read_by_host { Memory::Pinned } else { Memory::Device };
-        let memory = memory.map_or(usual, Memory::from);
-        Ok(PipelineConfig {
-            geometry: self.geometry.geometry()?,
-            window,
-            slots,
-            memory,
-            timeout,
-            epoch,
-        })
-    }
-
     fn open_bus(&self) -> Result<Bus<PixelOps>> {
         let Config { backend, device, .. } = self.backend.config()?;
         let usual = bus_config(backend);
         Ok(Bus::open_with(Config { device, blocks: self.sms.unwrap_or(usual.blocks), ..usual })?)
     }
+
+    /// Whether the user wants the run that began at `start` to end.
+    fn is_time_to_stop(&self, start: Instant, now: Instant) -> bool {
+        self.duration.is_some_and(|limit| now - start >= limit)
+            || stop_flag().load(Ordering::Relaxed)
+    }
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let planned = args.output.plan(args.stage == LastStage::Egress)?;
-    let config = args.pipeline_config(planned.is_read_by_host())?;
-    let transform = settings::transform(args.scale, args.offset)?;
-    let stage = if args.stage == LastStage::Assemble {
-        ensure!(
-            transform == Transform::IDENTITY,
-            "--stage assemble applies no --scale or --offset"
-        );
-        Stage::assemble()
-    } else {
-        Stage::process(transform)
-    };
+pub fn run(mut args: Args) -> Result<()> {
+    let mut planned = args.output.plan(args.stage.has_egress())?;
+    let format = args.format.to_receive(args.input.ports()?.1.is_some())?;
+    let config =
+        args.assembly.config(&args.format, args.output.sink.images, planned.is_read_by_host())?;
+    // Other formats do not number their images from 0.
+    args.output.sink.images.take_if(|_| args.format.format != FormatName::Dqri);
 
     // The bus comes first, so that live packets do not pile up while the GPU starts.
     let bus = args.open_bus()?;
-    let mut validator = args.validate.then(|| Validator::new(&bus, transform)).transpose()?;
-    let (input, description) = args.input.open(&config.geometry)?;
-    let mut pipeline = Pipeline::new(&bus, input, stage, &config)?;
+    let (stage, mut validator) = args.stage.open(&bus)?;
     stop_flag();
+    let (input, description) = args.input.open(&*format)?;
+    let is_known = format.layout().is_some();
+    let mut survey = Survey::new(&bus, input, format, &config)?;
+    let mut start = Instant::now();
+    if !is_known {
+        log!("{description}");
+    }
+    let found = find_layout(&mut survey, &mut planned, &args, start);
+    let Ok(Some(layout)) = found else {
+        let summary = Summary::new(survey.stats(), 0, None, Sent::default());
+        print(&summary, args.json)?;
+        args.input.explain(&summary.stats, survey.format());
+        return found.map(drop);
+    };
+    args.format.check(&layout)?;
+    args.stage.check(&layout)?;
+
+    let mut pipeline = Pipeline::after(survey, &bus, stage)?;
     let mut output = planned.open(&args.output, &bus, &pipeline)?;
     // After the other threads have started, which would inherit it.
     args.core.map(pin_thread).transpose()?;
-    log!("{description}");
+    if is_known {
+        log!("{description}");
+        start = Instant::now();
+    } else {
+        log!("the stream has {}", pipeline.format());
+    }
 
-    let ran = drive(&mut pipeline, &mut output, validator.as_mut(), &args);
+    let ran = drive(&mut pipeline, &mut output, validator.as_mut(), &args, start);
+    tell_notices(&mut pipeline);
     let validation = validator.map(|validator| validator.finish()).transpose();
     let (stats, checked) = (pipeline.stats(), validation.clone().ok().flatten());
     let (summary, closed) =
-        output.finish(|sent| Summary::new(stats, pipeline.shape(), checked, sent));
+        output.finish(|sent| Summary::new(stats, layout.bytes(), checked, sent));
     print(&summary, args.json)?;
-    args.input.explain(&summary.stats, &config.geometry);
+    args.input.explain(&summary.stats, pipeline.format());
 
     ran.and(closed)?;
     let corrupt = validation?.map_or(0, |validation| validation.corrupt);
     ensure!(corrupt == 0, "{corrupt} images differ from the test pattern");
     Ok(())
+}
+
+/// Listens until the stream has said what its images are, or has ended.
+fn find_layout(
+    survey: &mut Survey,
+    planned: &mut Planned,
+    args: &Args,
+    start: Instant,
+) -> Result<Option<Layout>> {
+    let mut stopped = false;
+    loop {
+        if let Poll::Ready(layout) = survey.poll(POLL)? {
+            return Ok(layout);
+        }
+        let now = Instant::now();
+        planned.publish(now, |sent| Summary::new(survey.stats(), 0, None, sent));
+        if !stopped && args.is_time_to_stop(start, now) {
+            survey.stop()?;
+            stopped = true;
+        }
+    }
 }
 
 /// Passes images on until the stream ends.
@@ -162,13 +156,16 @@ fn drive(
     output: &mut Output,
     mut validator: Option<&mut Validator<PixelOps>>,
     args: &Args,
+    start: Instant,
 ) -> Result<()> {
-    let (start, mut meter) = (Instant::now(), Meter::new(pipeline.pool().image_bytes()));
-    let mut stopped = false;
+    let image_bytes = pipeline.format().layout().map_or(0, |layout| layout.bytes());
+    let (mut meter, mut stopped) = (Meter::new(image_bytes), false);
     loop {
         match pipeline.poll(output.patience())? {
             Poll::Ready(Some(image)) => {
-                if let Some(validator) = &mut validator {
+                if let Some(validator) =
+                    validator.as_mut().filter(|_| image.facts.missing.is_empty())
+                {
                     validator.check(&[(image.source_sequence, &image.slot)])?;
                 }
                 output.send(image)?;
@@ -176,15 +173,19 @@ fn drive(
             Poll::Ready(None) => return Ok(()),
             Poll::Pending => output.rest()?,
         }
-        let elapsed = start.elapsed();
-        meter.update(elapsed, || pipeline.stats());
-        output.publish(start + elapsed, |sent| {
-            Summary::new(pipeline.stats(), pipeline.shape(), None, sent)
-        });
-        let is_time = args.duration.is_some_and(|limit| elapsed >= limit);
-        if !stopped && (!output.wants_more() || is_time || stop_flag().load(Ordering::Relaxed)) {
+        tell_notices(pipeline);
+        let now = Instant::now();
+        meter.update(now - start, || pipeline.stats());
+        output.publish(now, |sent| Summary::new(pipeline.stats(), image_bytes, None, sent));
+        if !stopped && (!output.wants_more() || args.is_time_to_stop(start, now)) {
             pipeline.stop()?;
             stopped = true;
         }
+    }
+}
+
+fn tell_notices(pipeline: &mut Pipeline<PixelOps>) {
+    while let Some(notice) = pipeline.next_notice() {
+        log!("{notice}");
     }
 }

@@ -54,6 +54,13 @@ impl Planned {
         self.file.as_ref().is_some_and(Plan::is_read_by_host)
     }
 
+    /// As [`Output::publish`], while the images' shape is not known.
+    pub fn publish<S: Serialize>(&mut self, now: Instant, summary: impl FnOnce(Sent) -> S) {
+        if self.watch.is_due(now) {
+            self.watch.publish(&summary(Sent::default()), now);
+        }
+    }
+
     pub fn open(
         self,
         args: &OutputArgs,

@@ -4,8 +4,9 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use sentinel_stream::Validation;
 use sentinel_stream::pipeline::Stats;
-use sentinel_stream::{Shape, Validation};
+use sentinel_stream::wire::Reject;
 use serde::Serialize;
 
 use super::output::Sent;
@@ -70,10 +71,15 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(stats: Stats, shape: Shape, validation: Option<Validation>, sent: Sent) -> Self {
+    pub fn new(
+        stats: Stats,
+        image_bytes: usize,
+        validation: Option<Validation>,
+        sent: Sent,
+    ) -> Self {
         Self {
             stats,
-            gbit_s: gbit_s(stats.delivered, shape.bytes(), stats.seconds),
+            gbit_s: gbit_s(stats.delivered, image_bytes, stats.seconds),
             validation,
             sent,
         }
@@ -96,18 +102,23 @@ impl fmt::Display for Summary {
             packets, kernel_drops, wasted_packets, delivered, lost, restarts, seconds, ..
         } = self.stats;
         let (received, accepted) = (packets.received(), packets.accepted());
+        let incomplete = causes(&[("incomplete", self.stats.incomplete)]);
+        let (no_pixels, mut rejected) = (packets.rejected(Reject::NoPixels), packets.by_cause());
+        rejected[Reject::NoPixels as usize].1 = 0;
+        let trailers =
+            if no_pixels > 0 { format!(", {no_pixels} with no pixels") } else { String::new() };
         writeln!(
             f,
-            "images   {delivered} delivered, {} lost{}",
+            "images   {delivered} delivered{incomplete}, {} lost{}",
             lost.total(),
             causes(&lost.by_cause())
         )?;
         writeln!(
             f,
-            "packets  {received} received: {} in delivered images, {wasted_packets} in lost ones, {} rejected{}",
+            "packets  {received} received: {} in delivered images, {wasted_packets} in lost ones{trailers}, {} rejected{}",
             accepted - wasted_packets,
-            received - accepted,
-            causes(&packets.by_cause())
+            received - accepted - no_pixels,
+            causes(&rejected)
         )?;
         writeln!(f, "kernel   {kernel_drops} packets dropped")?;
         if restarts > 0 {

@@ -2,6 +2,19 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::wire::Reject;
 
+/// What an [`Assembler`](super::Assembler) has counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// What became of the packets.
+    pub packets: PacketCounts,
+    /// Accepted packets whose image was then given up.
+    pub wasted_packets: u64,
+    /// The images that were lost.
+    pub lost: ImageLosses,
+    /// How often the stream began again.
+    pub restarts: u64,
+}
+
 /// Images that were not delivered, by cause. Their sum is the gaps in the sequence numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct ImageLosses {
@@ -11,7 +24,7 @@ pub struct ImageLosses {
     pub overtaken: u64,
     /// Incomplete when the stream ended or restarted.
     pub unfinished: u64,
-    /// None of its packets came, though packets of earlier and later images did.
+    /// None of its packets came, though later images did, or more were asked for.
     pub missing: u64,
     /// Every slot was held when its first packet came.
     pub no_slot: u64,
@@ -38,17 +51,14 @@ impl ImageLosses {
 /// What became of the packets that were read: each is accepted or rejected for one cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PacketCounts {
-    accepted: u64,
+    pub(super) accepted: u64,
     rejected: [u64; Reject::ALL.len()],
 }
 
 impl PacketCounts {
-    /// Counts one packet.
-    pub fn record<T>(&mut self, verdict: &Result<T, Reject>) {
-        match verdict {
-            Ok(_) => self.accepted += 1,
-            Err(cause) => self.rejected[*cause as usize] += 1,
-        }
+    #[inline]
+    pub(crate) fn reject(&mut self, cause: Reject, packets: u64) {
+        self.rejected[cause as usize] += packets;
     }
 
     /// All packets.
@@ -56,7 +66,7 @@ impl PacketCounts {
         self.accepted + self.rejected.iter().sum::<u64>()
     }
 
-    /// Packets whose payload was placed in a slot.
+    /// Packets that became part of an image.
     pub fn accepted(&self) -> u64 {
         self.accepted
     }

@@ -1,46 +1,136 @@
-//! Which fragment goes where, and which images are complete.
+//! Which stream to follow, where each of its packets belongs, and which images are complete.
 //!
-//! The [`Assembler`] has no socket, clock or GPU: headers and time go in, decisions come out.
+//! The [`Assembler`] has no socket, clock, GPU or format: pieces and times go in, and decisions come
+//! out. A packet that fits the stream goes to its window. Any other is held, with those that agree
+//! with it, as a candidate. A candidate that proves itself is followed, and its packets are used; one
+//! that the stream outlives was strays.
 
+mod candidate;
 mod counters;
+mod coverage;
+mod follow;
+mod identity;
 #[cfg(test)]
 mod tests;
 mod window;
 
 use std::collections::VecDeque;
-use std::num::NonZeroU64;
+use std::net::IpAddr;
 use std::time::Duration;
 
-pub use counters::{ImageLosses, PacketCounts};
-use window::Window;
+use candidate::{Candidate, Held};
+pub use counters::{Counters, ImageLosses, PacketCounts};
+pub use identity::Notice;
+use identity::{Flows, Notices, OtherEpochs};
+use window::{Reach, Window};
 
-use crate::Geometry;
-use crate::wire::{Header, Reject};
+use crate::Facts;
+use crate::format::{Kind, Layout, Piece};
+use crate::wire::{Flow, Reject};
+
+/// This many packets that agree are no strays.
+const QUORUM: usize = 16;
+/// Nor are this many, if each is a whole image or all are next to the stream.
+const FEW: u64 = 4;
+/// Fewer images than this between two packets are ordinary loss.
+const NEAR: u64 = 16;
 
 /// How long an [`Assembler`] waits, and for whom.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Rules {
     /// Packets may come in any order within this many consecutive images.
     pub window: usize,
     /// An incomplete image is given up this long after its latest packet, and one that has no
-    /// packet this long after a later image's first.
+    /// packet this long after a later image is under way.
     pub timeout: Duration,
-    /// Accept only this epoch, instead of following a source that restarts.
-    pub epoch: Option<NonZeroU64>,
+    /// How many packets the caller can hold; at least 1.
+    pub cells: usize,
+    /// Whether an image that is given up still comes out, with its holes.
+    pub keeps_incomplete: bool,
+    /// End after this many images, lost ones included.
+    pub images: Option<u64>,
+    /// Which streams may be followed.
+    pub choice: Choice,
 }
 
-/// Where an accepted packet's payload belongs.
+impl Rules {
+    fn timeout_ns(&self) -> u64 {
+        self.timeout.as_nanos().try_into().unwrap_or(u64::MAX)
+    }
+}
+
+/// Limits the streams that may be followed. By default the first is, whatever its addresses.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    /// The sender has one of these addresses, if any are given.
+    pub from: Vec<IpAddr>,
+    /// It sends to one of these, if any are given.
+    pub to: Vec<IpAddr>,
+    /// Its epoch.
+    pub epoch: Option<u64>,
+}
+
+impl Choice {
+    /// Whether a flow has the chosen addresses.
+    pub fn allows(&self, flow: &Flow) -> bool {
+        let allows = |chosen: &[IpAddr], address| {
+            chosen.is_empty() || chosen.iter().any(|one| one.to_canonical() == address)
+        };
+        allows(&self.from, flow.from()) && allows(&self.to, flow.to())
+    }
+}
+
+/// A sound packet. Packets are offered in the order of their times.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// Its addresses.
+    pub flow: Flow,
+    /// What it holds.
+    pub piece: Piece,
+    /// When it arrived, in nanoseconds on a clock that never steps.
+    pub time: u64,
+    /// The same, since 1970.
+    pub arrival_ns: u64,
+}
+
+/// The caller's answer when an image needs a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// This one.
+    Taken(usize),
+    /// There is none. The image is lost, unless outcomes wait for the caller and may free one.
+    None,
+    /// The packet must be offered again later.
+    Later,
+}
+
+/// What to do with a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Put its payload, if it has one, in a slot.
+    Place(Placement),
+    /// Keep its payload in this cell, until [`Assembler::next_held`] names it.
+    Hold(usize),
+    /// Forget it. It has been counted.
+    Refuse(Reject),
+    /// Offer it again, after the held packets and the outcomes.
+    Wait,
+}
+
+/// Where a payload belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
     /// The slot that was taken for its image.
     pub slot: usize,
-    /// Its index among the image's fragments.
-    pub fragment: usize,
+    /// Whether the byte before it, and the byte after it, have been placed.
+    pub neighbours: [bool; 2],
+    /// Whether it overwrites what an earlier packet brought.
+    pub replaces: bool,
 }
 
-/// Which image this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ImageId {
+/// An image to deliver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assembled {
     /// Rises by one for each image, lost ones included. It equals `source_sequence` until the
     /// source restarts, and then goes on rising.
     pub sequence: u64,
@@ -48,86 +138,206 @@ pub struct ImageId {
     pub source_sequence: u64,
     /// The source's epoch.
     pub epoch: u64,
+    /// Its run, its times, and what it lacks.
+    pub facts: Facts,
 }
 
-/// What became of an image that had a slot. Outcomes come in the order of the images.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What became of a slot. Images come in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// The slot that was taken for it.
+    /// The slot.
     pub slot: usize,
-    /// The image if it is complete, or `None` if it was given up.
-    pub complete: Option<ImageId>,
+    /// Its image, or `None` if there is nothing to deliver.
+    pub image: Option<Assembled>,
 }
 
-/// Sorts the packets of a stream into images, in memory that is fixed at the start.
+/// The run of the source that is being followed.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    epoch: u64,
+    /// The id and the number of the image that the latest packet was for.
+    id: u64,
+    number: u64,
+    /// When the latest packet came that was surely no stray.
+    heard: u64,
+    /// The packets since then that were refused for being behind, and their lowest image.
+    refused: (usize, u64),
+}
+
+/// Sorts the packets of one stream into images.
 #[derive(Debug)]
 pub struct Assembler {
-    geometry: Geometry,
+    layout: Layout,
     rules: Rules,
+    timeout: u64,
+    /// An image's bytes as it is sent, and the bits that are zero in a payload's offset and length.
+    image_bytes: u64,
+    misalignment: u32,
     window: Window,
-    /// The epoch being followed, and before it the latest that have ended.
-    epochs: VecDeque<u64>,
-    /// The highest batch of this epoch, extended to 64 bits.
-    batch: u64,
-    /// When the present run of packets from another stream began, and how many there were.
-    strays: Option<(Duration, usize)>,
-    restarts: u64,
+    flows: Flows,
+    run: Option<Run>,
+    other_epochs: OtherEpochs,
+    /// In the order of their first packets.
+    candidates: Vec<Candidate>,
+    free_cells: Vec<usize>,
+    turns: u64,
+    /// Held packets whose candidate has been judged, and the image that it proved, if it did.
+    released: VecDeque<(Held, Option<u64>)>,
+    notices: Notices,
+    is_finished: bool,
 }
 
 impl Assembler {
-    const EPOCHS_REMEMBERED: usize = 16;
-    /// No real stream counts this far, and below it no sum of ours overflows.
-    const MAX_SEQUENCE: u64 = 1 << 62;
-
-    /// An assembler that joins the stream at whichever packet comes first.
+    /// An assembler that follows the first stream to prove itself.
     ///
     /// # Panics
     /// If the window is zero.
-    pub fn new(geometry: Geometry, rules: Rules) -> Self {
+    pub fn new(layout: Layout, rules: Rules) -> Self {
+        let bits = layout.encoding.bits() as u32;
         Self {
-            geometry,
+            layout,
+            timeout: rules.timeout_ns(),
+            image_bytes: layout.bytes() as u64,
+            misalignment: bits / 8 - 1,
+            window: Window::new(layout, &rules),
+            flows: Flows::default(),
+            run: None,
+            other_epochs: OtherEpochs::default(),
+            candidates: Vec::new(),
+            free_cells: (0..rules.cells).rev().collect(),
+            turns: 0,
+            released: VecDeque::new(),
+            notices: Notices::default(),
+            is_finished: false,
             rules,
-            window: Window::new(rules.window, geometry.fragments_per_image()),
-            epochs: VecDeque::new(),
-            batch: 0,
-            strays: None,
-            restarts: 0,
         }
     }
 
-    /// Decides about a packet that arrived at `now`, with `captured` bytes of its payload at hand.
-    /// `take_slot` is called with the source's sequence number at an image's first packet.
-    #[inline]
-    pub fn accept(
+    /// Takes over from a survey of the stream: its counts, and the flow that it chose, if it did.
+    pub fn resume(&mut self, packets: PacketCounts, flow: Option<Flow>) {
+        self.window.counters.packets = packets;
+        flow.into_iter().for_each(|flow| self.flows.add(flow));
+    }
+
+    /// Decides about a packet. `take_slot` is called with an image's number at its first packet.
+    #[inline(always)]
+    pub fn offer(&mut self, packet: &Arrival, take_slot: impl FnOnce(u64) -> Slot) -> Verdict {
+        let piece = &packet.piece;
+        let is_placed = match piece.kind {
+            Kind::Pixels => piece.len > 0 && (piece.offset | piece.len) & self.misalignment == 0,
+            Kind::Leader | Kind::WrongLeader => piece.len == 0,
+        };
+        let end = u64::from(piece.offset) + u64::from(piece.len);
+        if !is_placed || end > self.image_bytes || piece.image > Piece::MAX_IMAGE {
+            return Verdict::Refuse(self.refuse(Some(&packet.flow), Reject::BadField));
+        }
+        if self.window.is_due(packet.time) || !self.candidates.is_empty() {
+            self.expire(packet.time);
+        }
+        if !self.released.is_empty() {
+            return Verdict::Wait;
+        }
+        let number = match &self.run {
+            // The usual case: more of the same image.
+            Some(run)
+                if (run.epoch, run.id) == (piece.epoch, piece.image)
+                    && piece.kind == Kind::Pixels
+                    && self.flows.contains(&packet.flow)
+                    && self.window.reach(run.number) == Reach::Open
+                    && self.candidates.is_empty() =>
+            {
+                run.number
+            }
+            _ => match self.judge(packet) {
+                Ok(number) => number,
+                Err(verdict) => return verdict,
+            },
+        };
+        let verdict = self.accept(number, packet, take_slot);
+        for candidate in &mut self.candidates {
+            candidate.against += usize::from(verdict != Verdict::Wait);
+        }
+        verdict
+    }
+
+    /// Counts a packet that is of no use. Returns the cause that it is counted under.
+    pub fn refuse(&mut self, flow: Option<&Flow>, cause: Reject) -> Reject {
+        let is_other = flow.is_some_and(|flow| self.is_other_source(flow));
+        let cause = if is_other { Reject::OtherSource } else { cause };
+        self.window.refuse(cause);
+        cause
+    }
+
+    /// Whether held packets wait for [`next_held`](Self::next_held).
+    pub fn has_held(&self) -> bool {
+        !self.released.is_empty()
+    }
+
+    /// Decides about the next held packet whose turn has come, and gives its cell and its piece.
+    /// The verdict is never to hold it. Unless it is to wait, the cell is free from the next offer on.
+    pub fn next_held(
         &mut self,
-        header: &Header,
-        captured: usize,
-        now: Duration,
-        take_slot: impl FnOnce(u64) -> Option<usize>,
-    ) -> Result<Placement, Reject> {
-        if self.rules.epoch.is_some_and(|pinned| pinned.get() != header.epoch) {
-            return Err(Reject::WrongEpoch);
+        take_slot: impl FnOnce(u64) -> Slot,
+    ) -> Option<(usize, Piece, Verdict)> {
+        let &(Held { packet, cell }, proven) = self.released.front()?;
+        let verdict = match self.judge_held(&packet, proven) {
+            Ok(number) => {
+                let verdict = self.accept(number, &packet, take_slot);
+                if proven == Some(number) && verdict != Verdict::Wait {
+                    self.window.believe(number, packet.time);
+                }
+                verdict
+            }
+            Err(cause) => self.window.refuse(cause),
+        };
+        if verdict != Verdict::Wait {
+            self.released.pop_front();
+            self.free_cells.push(cell);
         }
-        let fragment = usize::from(header.slot % self.geometry.fragments_per_image() as u16);
-        let payload_len = usize::from(header.payload_len);
-        if usize::from(header.fragments_per_batch) != self.geometry.fragments_per_batch()
-            || payload_len != self.geometry.fragment(fragment).len()
-        {
-            return Err(Reject::WrongGeometry);
-        }
-        if captured < payload_len {
-            return Err(Reject::Truncated);
-        }
-        let sequence = self.follow(header, now)?;
-        let deadline = now.saturating_add(self.rules.timeout);
-        let slot = self.window.insert(sequence, fragment, deadline, take_slot)?;
-        Ok(Placement { slot, fragment })
+        Some((cell, packet.piece, verdict))
     }
 
-    /// Whether an earlier packet of this one's image has been accepted, so that it takes no slot.
-    pub fn has_begun(&self, header: &Header) -> bool {
-        self.batch_of(header)
-            .is_some_and(|batch| self.window.has_begun(self.sequence_in(batch, header)))
+    /// Says that every packet from before `now` has been offered.
+    pub fn expire(&mut self, now: u64) {
+        if self.released.is_empty() {
+            self.window.expire(now);
+            self.review(now);
+        }
+    }
+
+    /// Says that the stream's clock has stopped, as that of a pipe does when nothing is written.
+    /// Complete images then come out, unless an incomplete one is before them.
+    pub fn hurry(&mut self) {
+        if self.released.is_empty() && !self.follow_proven(true) {
+            self.window.hurry();
+        }
+    }
+
+    /// Ends the stream. Call it again after any held packets, until [`is_finished`](Self::is_finished).
+    pub fn finish(&mut self) {
+        if self.released.is_empty() {
+            self.judge_all();
+        }
+        if self.released.is_empty() {
+            self.window.finish();
+            self.is_finished = true;
+        }
+    }
+
+    /// Whether every packet has been judged, and every image settled.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Whether as many images have been settled as the rules ask for.
+    #[inline]
+    pub fn has_enough(&self) -> bool {
+        self.window.is_done()
+    }
+
+    /// Whether no packet of a followed stream has come for a whole timeout.
+    pub fn is_silent(&self, now: u64) -> bool {
+        self.run.is_none_or(|run| now.saturating_sub(run.heard) > self.timeout)
     }
 
     /// Whether [`next_outcome`](Self::next_outcome) has one.
@@ -135,96 +345,37 @@ impl Assembler {
         self.window.has_outcome()
     }
 
-    /// Gives up the images whose deadline is before `drained`: a time such that every packet that
-    /// arrived earlier, on any queue, has been offered.
-    pub fn expire(&mut self, drained: Duration) {
-        self.window.expire(drained);
-    }
-
-    /// Gives up every incomplete image, at the end of the stream.
-    pub fn finish(&mut self) {
-        self.window.finish();
-    }
-
-    /// The next image whose fate is settled.
+    /// The next slot whose fate is settled.
     pub fn next_outcome(&mut self) -> Option<Outcome> {
         self.window.next_outcome()
     }
 
-    /// The images lost so far.
-    pub fn losses(&self) -> ImageLosses {
-        self.window.losses()
+    /// The next thing to tell the user.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.take()
     }
 
-    /// Accepted packets whose image was then given up.
-    pub fn wasted_packets(&self) -> u64 {
-        self.window.wasted_packets()
+    /// The counters so far. A held packet is counted once it has been judged.
+    pub fn counters(&self) -> &Counters {
+        &self.window.counters
     }
 
-    /// How often the stream began again.
-    pub fn restarts(&self) -> u64 {
-        self.restarts
-    }
-
-    /// The source's 64-bit number for the packet's image, after following a restart if it is one.
-    #[inline]
-    fn follow(&mut self, header: &Header, now: Duration) -> Result<u64, Reject> {
-        if let Some(batch) = self.batch_of(header) {
-            let sequence = self.sequence_in(batch, header);
-            if self.window.highest_number(sequence) > Self::MAX_SEQUENCE {
-                return Err(Reject::BadField);
-            }
-            if !self.window.is_long_past(sequence) {
-                self.batch = self.batch.max(batch);
-                self.strays = None;
-                return Ok(sequence);
+    #[inline(always)]
+    fn accept(
+        &mut self,
+        number: u64,
+        packet: &Arrival,
+        take_slot: impl FnOnce(u64) -> Slot,
+    ) -> Verdict {
+        let verdict = self.window.insert(number, packet, take_slot);
+        if let Some(run) = &mut self.run
+            && verdict != Verdict::Wait
+        {
+            (run.id, run.number) = (packet.piece.image, number);
+            if number < self.window.believed() {
+                (run.heard, run.refused.0) = (run.heard.max(packet.time), 0);
             }
         }
-        if self.epochs.back() == Some(&header.epoch) {
-            self.outlast(now, Reject::Late)?;
-        } else if self.epochs.contains(&header.epoch) {
-            self.outlast(now, Reject::WrongEpoch)?;
-        }
-        let sequence = self.sequence_in(header.batch.into(), header);
-        self.restart(header, sequence);
-        Ok(sequence)
-    }
-
-    /// The 64-bit batch of a packet of the present epoch: of all with its low 32 bits, the nearest
-    /// to the highest so far.
-    #[inline]
-    fn batch_of(&self, header: &Header) -> Option<u64> {
-        let ahead = header.batch.wrapping_sub(self.batch as u32).cast_signed();
-        let batch = self.batch.checked_add_signed(ahead.into());
-        batch.filter(|_| self.epochs.back() == Some(&header.epoch))
-    }
-
-    #[inline]
-    fn sequence_in(&self, batch: u64, header: &Header) -> u64 {
-        let image_in_batch = header.slot / self.geometry.fragments_per_image() as u16;
-        batch * self.geometry.images_per_batch() as u64 + u64::from(image_in_batch)
-    }
-
-    /// Rejects a packet from the past, unless such packets are all that has come for a whole
-    /// timeout and a whole batch. Then they are the stream: the source restarted without a new
-    /// epoch, or what we followed was a stray.
-    fn outlast(&mut self, now: Duration, reject: Reject) -> Result<(), Reject> {
-        let (since, count) = self.strays.get_or_insert((now, 0));
-        *count += 1;
-        let persistent = *count > self.geometry.fragments_per_batch()
-            && now.saturating_sub(*since) > self.rules.timeout;
-        if persistent { Ok(()) } else { Err(reject) }
-    }
-
-    fn restart(&mut self, header: &Header, sequence: u64) {
-        self.restarts += u64::from(!self.epochs.is_empty());
-        self.epochs.retain(|&epoch| epoch != header.epoch);
-        if self.epochs.len() == Self::EPOCHS_REMEMBERED {
-            self.epochs.pop_front();
-        }
-        self.epochs.push_back(header.epoch);
-        self.batch = header.batch.into();
-        self.strays = None;
-        self.window.restart(header.epoch, sequence);
+        verdict
     }
 }

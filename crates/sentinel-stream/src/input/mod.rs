@@ -1,11 +1,14 @@
 //! Where packets come from.
 //!
-//! An [`Input`] owns memory that the GPU can read. It checks each packet's header and leaves the
-//! payload where it is, until the pipeline releases it.
+//! An [`Input`] owns memory that the GPU can read. It finds the datagram in each packet and
+//! leaves it where it is, until the pipeline releases it. It knows no format, only how large its
+//! packets are.
 
-mod arena;
+pub(crate) mod arena;
 mod capture;
+mod clock;
 mod ethernet;
+mod feed;
 mod generated;
 mod pcap;
 mod ring;
@@ -21,7 +24,7 @@ pub use pcap::Pcap;
 pub use udp::{Udp, UdpOptions};
 
 use crate::Error;
-use crate::wire::{Datagram, Header, Reject};
+use crate::wire::{Datagram, Flow, Reject};
 
 /// The packet memory of a live input, unless a setting says otherwise: 10 ms at 100 Gbit/s.
 pub const DEFAULT_BUFFER_BYTES: usize = 128 << 20;
@@ -29,29 +32,27 @@ pub const DEFAULT_BUFFER_BYTES: usize = 128 << 20;
 /// The most packet memory that an input takes.
 pub const MAX_BUFFER_BYTES: usize = 64 << 30;
 
-/// A fan-out keeps runs of `1 << FANOUT_RUN_BITS` consecutive packets together.
-pub(crate) const FANOUT_RUN_BITS: u32 = 8;
-
 /// Payloads start at a multiple of this where an input can arrange it: one GPU cache line.
 const PAYLOAD_ALIGN: usize = 128;
 
 /// A source of packets.
 ///
 /// # Safety
-/// Each of [`memory`](Self::memory) must stay mapped until the input is dropped. The payload of
-/// each packet that [`receive`](Self::receive) yields must not change until it has been
-/// [`release`](Self::release)d, nor may the bytes between two such payloads of one region that are
-/// a [`stride`](Self::stride) apart.
+/// Each of [`memory`](Self::memory) must stay mapped until the input is dropped. Each datagram that
+/// [`receive`](Self::receive) yields must not change until it has been [`release`](Self::release)d.
+/// Nor may the rest of the aligned 16 bytes at either end of it, or the bytes between two such
+/// datagrams of one region that are a [`stride`](Self::stride) apart.
 #[allow(unsafe_code)]
 pub unsafe trait Input: Send {
-    /// The page-aligned regions in which payloads lie. They are registered with the GPU once.
+    /// The page-aligned regions in which datagrams lie. They are registered with the GPU once.
     fn memory(&self) -> Vec<NonNull<[u8]>>;
 
     /// The usual distance from one packet to the next. Neighbours in an image that lie so far apart
     /// are placed by one command.
     fn stride(&self) -> usize;
 
-    /// Appends up to `limit` packets that are waiting, without blocking on the network.
+    /// Appends about `limit` packets, or as many as are waiting, without blocking on the network.
+    /// They come in the order of their times.
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error>;
 
     /// Takes back the memory of the `count` oldest packets that have not been released.
@@ -61,13 +62,15 @@ pub unsafe trait Input: Send {
     fn close(&mut self) -> Result<(), Error>;
 
     /// Whether packets are lost if they are not taken in time. An input that is not live is held
-    /// up instead, and its packets come in the order of their times.
+    /// up instead.
     fn is_live(&self) -> bool {
         false
     }
 
     /// Blocks until a packet may be waiting, or `timeout` has passed.
-    fn wait(&mut self, _timeout: Duration) {}
+    fn wait(&mut self, timeout: Duration) {
+        std::thread::sleep(timeout.min(Duration::from_millis(1)));
+    }
 
     /// Packets that the kernel has dropped for want of room.
     fn kernel_drops(&mut self) -> u64 {
@@ -79,52 +82,73 @@ pub unsafe trait Input: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Every packet that arrived before this time, on any queue, has been yielded.
-    Drained(Duration),
+    Drained(u64),
+    /// No packet has come for a while, and the clock stands still until one does.
+    Paused,
     /// There are no more packets.
     Ended,
     /// There are no more, as the file ends in the middle of one.
     CutOff,
 }
 
-/// A packet whose header has been checked.
+/// A packet that an input has received.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet {
-    /// When it arrived or a little later, on the input's own clock.
-    pub time: Duration,
-    /// What it holds, or why it is of no use.
-    pub fragment: Result<Fragment, Reject>,
+    /// When it arrived, in nanoseconds on a clock of the input's that never steps.
+    pub time: u64,
+    /// The same by the time of day, since 1970.
+    pub arrival_ns: u64,
+    /// Its datagram, or why it has none for the stream.
+    pub datagram: Result<Received, Reject>,
 }
 
-/// A sound header, and where its payload lies.
+/// A datagram's addresses, and where it lies.
 #[derive(Clone, Copy, Debug)]
-pub struct Fragment {
-    /// The header.
-    pub header: Header,
-    /// What follows it.
-    pub payload: Payload,
+pub struct Received {
+    flow: Flow,
+    region: u16,
+    captured: u32,
+    sent_len: u32,
+    address: usize,
 }
 
-/// Where a packet's pixels lie.
-#[derive(Clone, Copy, Debug)]
-pub struct Payload {
-    /// An index into [`Input::memory`].
-    pub region: usize,
-    /// An even address inside that region.
-    pub address: usize,
-    /// How many bytes are there.
-    pub captured: usize,
-}
-
-impl Fragment {
-    /// Checks the header of a datagram that lies in this region of an input's memory.
+impl Received {
+    /// A datagram that lies in the region with this index in [`Input::memory`].
     #[inline]
-    pub fn parse(datagram: Datagram<'_>, region: usize) -> Result<Self, Reject> {
-        let header = Header::parse(datagram.captured, datagram.sent_len)?;
-        let payload = &datagram.captured[Header::BYTES..];
-        Ok(Self {
-            header,
-            payload: Payload { region, address: payload.as_ptr().addr(), captured: payload.len() },
-        })
+    pub fn new(flow: Flow, datagram: Datagram<'_>, region: usize) -> Self {
+        let (captured, sent_len) = (datagram.captured.len() as u32, datagram.sent_len as u32);
+        Self {
+            flow,
+            region: region as u16,
+            captured,
+            sent_len,
+            address: datagram.captured.as_ptr().addr(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn flow(&self) -> &Flow {
+        &self.flow
+    }
+
+    #[inline]
+    pub(crate) fn region(&self) -> usize {
+        self.region.into()
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.address
+    }
+
+    #[inline]
+    pub(crate) fn captured(&self) -> usize {
+        self.captured as usize
+    }
+
+    #[inline]
+    pub(crate) fn sent_len(&self) -> usize {
+        self.sent_len as usize
     }
 }
 
@@ -135,13 +159,8 @@ fn check_buffer(bytes: usize) -> Result<(), Error> {
     Ok(())
 }
 
-fn region(map: &memmap2::MmapRaw) -> NonNull<[u8]> {
-    let start = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at address zero");
-    NonNull::slice_from_raw_parts(start, map.len())
-}
-
 /// How many packets ahead an input asks for headers, which are seldom in the cache.
-const PREFETCH_PACKETS: usize = 8;
+const PREFETCH_PACKETS: usize = 32;
 
 /// Starts to bring the memory at `address` into the cache.
 #[inline(always)]

@@ -13,12 +13,15 @@ use nix::libc::{self, SOL_PACKET, tpacket2_hdr};
 use socket2::Socket;
 
 use super::{PAYLOAD_ALIGN, PREFETCH_PACKETS, prefetch};
+use crate::Error;
 use crate::error::During;
-use crate::net::{self, sys};
-use crate::{Error, Geometry};
+use crate::format::PacketSize;
+use crate::net::sys;
+use crate::wire::Checksum;
 
 /// The kernel allocates a ring in blocks, which no frame straddles.
 const BLOCK_BYTES: usize = 1 << 20;
+const LINK_ADDRESS_OFFSET: usize = size_of::<tpacket2_hdr>().next_multiple_of(16);
 /// Where the kernel puts the IP header in a frame, before any reserve.
 const NETWORK_OFFSET: usize = (libc::TPACKET2_HDRLEN + 16).next_multiple_of(16);
 /// Room for IPv6, IP options and inner VLAN tags.
@@ -26,8 +29,10 @@ const SLACK_BYTES: usize = 64;
 
 /// A frame that the kernel has filled.
 pub(super) struct Frame<'a> {
-    /// When it arrived, as seconds and nanoseconds of the real-time clock.
-    pub arrival: (u32, u32),
+    /// When it arrived, in nanoseconds since 1970.
+    pub arrival: u64,
+    pub checksum: Checksum,
+    pub is_for_another_host: bool,
     pub bytes: &'a [u8],
 }
 
@@ -45,12 +50,11 @@ pub(super) struct Ring {
 
 impl Ring {
     /// Gives an unbound socket a ring of about `bytes`.
-    pub fn new(socket: Socket, geometry: &Geometry, bytes: usize) -> Result<Self, Error> {
-        let payload_offset =
-            NETWORK_OFFSET + net::mtu_needed(geometry, net::IPV4) - geometry.fragment_bytes();
+    pub fn new(socket: Socket, size: PacketSize, bytes: usize) -> Result<Self, Error> {
+        let payload_offset = NETWORK_OFFSET + 20 + 8 + size.header;
         let reserve = payload_offset.next_multiple_of(PAYLOAD_ALIGN) - payload_offset;
-        let frame_bytes = (payload_offset + reserve + geometry.fragment_bytes() + SLACK_BYTES)
-            .next_multiple_of(PAYLOAD_ALIGN);
+        let frame_bytes =
+            (payload_offset + reserve + size.payload + SLACK_BYTES).next_multiple_of(PAYLOAD_ALIGN);
         let (blocks, per_block) = ((bytes / BLOCK_BYTES).max(1), BLOCK_BYTES / frame_bytes);
         let request =
             [BLOCK_BYTES, blocks, frame_bytes, blocks * per_block].map(|word| word as u32);
@@ -74,7 +78,7 @@ impl Ring {
     }
 
     pub fn memory(&self) -> NonNull<[u8]> {
-        super::region(&self.map)
+        super::arena::region(&self.map)
     }
 
     /// The distance between the frames of a block.
@@ -83,6 +87,7 @@ impl Ring {
     }
 
     /// The next frame, if the kernel has filled it.
+    #[inline]
     pub fn peek(&self) -> Option<Frame<'_>> {
         let status = || self.status(self.head).load(Ordering::Acquire);
         if self.held == self.offsets.len() || status() & libc::TP_STATUS_USER == 0 {
@@ -90,24 +95,37 @@ impl Ring {
         }
         let start = self.start(self.head);
         // SAFETY: the status says that the kernel has finished with this frame, and it stays ours
-        // until `release`, which needs `&mut self`. The kernel's offset and length lie inside it.
+        // until `release`, which needs `&mut self`. The link's address follows the header, and the
+        // kernel's offset and length lie inside the frame.
         unsafe {
             let header = start.cast::<tpacket2_hdr>().read();
             let bytes = std::slice::from_raw_parts(
                 start.add(header.tp_mac.into()),
                 header.tp_snaplen as usize,
             );
-            Some(Frame { arrival: (header.tp_sec, header.tp_nsec), bytes })
+            let link = start.add(LINK_ADDRESS_OFFSET).cast::<libc::sockaddr_ll>();
+            let is_trusted =
+                header.tp_status & (libc::TP_STATUS_CSUM_VALID | libc::TP_STATUS_CSUMNOTREADY) != 0;
+            Some(Frame {
+                arrival: u64::from(header.tp_sec) * 1_000_000_000 + u64::from(header.tp_nsec),
+                checksum: if is_trusted { Checksum::Trusted } else { Checksum::Unchecked },
+                is_for_another_host: (*link).sll_pkttype == libc::PACKET_OTHERHOST,
+                bytes,
+            })
         }
     }
 
     /// Moves past the frame that `peek` gave, and holds it.
+    #[inline]
     pub fn advance(&mut self) {
         self.head = self.after(self.head);
         self.held += 1;
         // The kernel's header, and the two lines before the payload that hold the packet's.
-        let ahead = self.start((self.head + PREFETCH_PACKETS) % self.offsets.len());
-        [0, 128, 192].iter().for_each(|&offset| prefetch(ahead.wrapping_add(offset)));
+        if let Some(&ahead) = self.offsets.get(self.head + PREFETCH_PACKETS / 4) {
+            [0, 128, 192]
+                .iter()
+                .for_each(|&line| prefetch(self.map.as_ptr().wrapping_add(ahead + line)));
+        }
     }
 
     /// Returns the oldest held frame to the kernel.

@@ -1,30 +1,31 @@
 use std::collections::VecDeque;
-use std::io::IoSliceMut;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg, setsockopt, sockopt};
+use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::arena::Arena;
-use super::{DEFAULT_BUFFER_BYTES, Fragment, Input, Packet, Progress, check_buffer};
+use super::clock::LiveClock;
+use super::{DEFAULT_BUFFER_BYTES, Input, Packet, Progress, Received, check_buffer};
+use crate::Error;
 use crate::error::During;
-use crate::net::{self, Interface, sys};
-use crate::wire::{DEFAULT_PORT, Datagram};
-use crate::{Error, Geometry};
+use crate::format::Format;
+use crate::net::{self, Interface, receive, sys};
+use crate::wire::DEFAULT_PORT;
 
 /// The settings of a [`Udp`] input.
 #[derive(Clone, Debug)]
 pub struct UdpOptions {
     /// A local address to listen on, or a multicast group to join.
     pub address: SocketAddr,
+    /// Another port of that address, for a source that sends to two.
+    pub second_port: Option<u16>,
     /// The interface on which to join a group, in place of the routing table's choice.
     pub interface: Option<String>,
-    /// The socket's buffer. Without CAP_NET_ADMIN, `net.core.rmem_max` caps it.
+    /// Each socket's buffer. Without CAP_NET_ADMIN, `net.core.rmem_max` caps it.
     pub buffer_bytes: usize,
 }
 
@@ -32,69 +33,96 @@ impl Default for UdpOptions {
     /// The default port on loopback.
     fn default() -> Self {
         let address = (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into();
-        Self { address, interface: None, buffer_bytes: DEFAULT_BUFFER_BYTES }
+        Self { address, second_port: None, interface: None, buffer_bytes: DEFAULT_BUFFER_BYTES }
     }
 }
 
-/// Packets from a UDP socket, which needs no privilege. The kernel copies each once, into memory
-/// that the GPU reads.
+/// Packets from UDP sockets, which need no privilege. The kernel checks each and copies it once,
+/// into memory that the GPU reads.
 pub struct Udp {
-    socket: Socket,
-    arena: Arena,
-    start: Instant,
-    drained: Duration,
-    /// The drops so far, whose low 32 bits are the kernel's counter.
-    drops: u64,
+    ports: Vec<Port>,
+    /// The port of each packet that has been yielded and not released, oldest first.
+    lent: VecDeque<u8>,
+    interface: Option<Interface>,
+    clock: LiveClock,
     closed: bool,
 }
 
-impl Udp {
-    /// Enough for the packets that the GPU has yet to read.
-    const ARENA_BYTES: usize = 16 << 20;
-    /// The most datagrams in one system call, so that the GPU starts on the first ones early.
-    const BURST: usize = 32;
+struct Port {
+    socket: Socket,
+    address: SocketAddr,
+    arena: Arena,
+    /// Datagrams that have been received and not yielded, with their stamps.
+    waiting: VecDeque<(u64, Received)>,
+    /// Whether the socket has been found empty since the clock was read.
+    is_drained: bool,
+    /// The drops so far, whose low 32 bits are the kernel's counter.
+    drops: u64,
+}
 
-    /// Binds the socket.
-    pub fn open(geometry: &Geometry, options: &UdpOptions) -> Result<Self, Error> {
-        let UdpOptions { address, ref interface, buffer_bytes } = *options;
+impl Udp {
+    /// Binds the sockets.
+    pub fn open(format: &dyn Format, options: &UdpOptions) -> Result<Self, Error> {
+        let UdpOptions { address, second_port, ref interface, buffer_bytes } = *options;
         check_buffer(buffer_bytes)?;
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)
-            .during("open a UDP socket")?;
-        // The kernel doubles the size that it is given, and holds the result in an `int`.
-        let size = (buffer_bytes / 2).min(i32::MAX as usize / 2);
-        (setsockopt(&socket, sockopt::RcvBufForce, &size))
-            .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &size))
-            .during("size the socket's buffer")?;
-        if address.ip().is_multicast() {
-            let index =
-                interface.as_deref().map(Interface::named).transpose()?.map_or(0, |i| i.index());
-            join(&socket, address.ip(), index)
-                .during(format!("join the group {}", address.ip()))?;
-        } else if interface.is_some() {
+        if interface.is_some() && !address.ip().is_multicast() {
             return Err(Error::Setting(format!("{} is no multicast group", address.ip())));
         }
-        socket.bind(&address.into()).during(format!("listen on {address}"))?;
-        let arena = Arena::new(geometry, Self::ARENA_BYTES / Arena::cell_bytes(geometry))?;
-        Ok(Self {
-            socket,
-            arena,
-            start: Instant::now(),
-            drained: Duration::ZERO,
-            drops: 0,
-            closed: false,
-        })
+        let interface = interface.as_deref().map(Interface::named).transpose()?;
+        let open_port = |port| {
+            let mut address = address;
+            address.set_port(port);
+            let socket = bind(address, interface.as_ref(), buffer_bytes)?;
+            let bound = socket.local_addr().during("read the socket's address")?;
+            Ok(Port {
+                socket,
+                address: bound.as_socket().expect("an IP socket has an IP address"),
+                arena: Arena::of_bytes(format.packet_size(), Arena::USUAL_BYTES)?,
+                waiting: VecDeque::new(),
+                is_drained: false,
+                drops: 0,
+            })
+        };
+        let ports = [address.port()].into_iter().chain(second_port).map(open_port);
+        let ports = ports.collect::<Result<_, Error>>()?;
+        Ok(Self { ports, lent: VecDeque::new(), interface, clock: LiveClock::new(), closed: false })
     }
 
     /// The address that is bound, with the port that was chosen if it was given as 0.
     pub fn address(&self) -> Result<SocketAddr, Error> {
-        let address = self.socket.local_addr().during("read the socket's address")?;
-        Ok(address.as_socket().expect("an IP socket has an IP address"))
+        Ok(self.ports[0].address)
     }
 
-    /// The size of the socket's buffer, as the kernel granted it.
-    pub fn buffer_bytes(&self) -> Result<usize, Error> {
-        self.socket.recv_buffer_size().during("read the size of the socket's buffer")
+    /// The second port that is bound.
+    pub fn second_port(&self) -> Option<u16> {
+        self.ports.get(1).map(|port| port.address.port())
     }
+
+    /// The size of each socket's buffer, as the kernel granted it.
+    pub fn buffer_bytes(&self) -> Result<usize, Error> {
+        self.ports[0].socket.recv_buffer_size().during("read the size of the socket's buffer")
+    }
+}
+
+fn bind(
+    address: SocketAddr,
+    interface: Option<&Interface>,
+    buffer_bytes: usize,
+) -> Result<Socket, Error> {
+    let socket =
+        Socket::new(Domain::for_address(address), Type::DGRAM, None).during("open a UDP socket")?;
+    // The kernel doubles the size that it is given, and holds the result in an `int`.
+    let size = (buffer_bytes / 2).min(i32::MAX as usize / 2);
+    (setsockopt(&socket, sockopt::RcvBufForce, &size))
+        .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &size))
+        .during("size the socket's buffer")?;
+    receive::ask_for_details(&socket, address.is_ipv4()).during("ask for packets' times")?;
+    if address.ip().is_multicast() {
+        join(&socket, address.ip(), interface.map_or(0, Interface::index))
+            .during(format!("join the group {}", address.ip()))?;
+    }
+    socket.bind(&address.into()).during(format!("listen on {address}"))?;
+    Ok(socket)
 }
 
 fn join(socket: &Socket, group: IpAddr, interface: u32) -> std::io::Result<()> {
@@ -111,61 +139,75 @@ fn join(socket: &Socket, group: IpAddr, interface: u32) -> std::io::Result<()> {
     }
 }
 
-// SAFETY: payloads lie in the arena, which keeps each untouched while it is lent.
+impl Port {
+    /// Returns whether it is now known which packet comes next here, if any does.
+    fn refill(&mut self, region: usize) -> Result<bool, Error> {
+        if self.waiting.is_empty() && !self.is_drained {
+            let (port, cells) = (self.address.port(), self.arena.free_cells());
+            self.is_drained =
+                receive::receive(&self.socket, port, cells, |flow, datagram, stamp| {
+                    self.waiting.push_back((stamp, Received::new(flow, datagram, region)));
+                })
+                .during("receive")?;
+            self.arena.lend(self.waiting.len());
+        }
+        Ok(self.is_drained || !self.waiting.is_empty())
+    }
+}
+
+// SAFETY: datagrams lie in the arenas, which keep each untouched while it is lent.
 #[allow(unsafe_code)]
 unsafe impl Input for Udp {
     fn memory(&self) -> Vec<NonNull<[u8]>> {
-        self.arena.memory()
+        self.ports.iter().flat_map(|port| port.arena.memory()).collect()
     }
 
     fn stride(&self) -> usize {
-        self.arena.stride
+        self.ports[0].arena.stride
     }
 
+    /// Merges the ports in the order of arrival.
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
-        let before = self.start.elapsed();
-        let mut cells: Vec<_> = self
-            .arena
-            .free_cells()
-            .take(limit.min(Self::BURST))
-            .map(|cell| [IoSliceMut::new(cell)])
-            .collect();
-        let room = cells.len();
-        let mut headers = MultiHeaders::<()>::preallocate(room, None);
-        // With MSG_TRUNC, a datagram that is longer than its cell reports its true length.
-        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_TRUNC;
-        let known = packets.len();
-        let received = recvmmsg(self.socket.as_raw_fd(), &mut headers, &mut cells, flags, None);
-        if !matches!(received, Err(Errno::EAGAIN)) {
-            let time = self.start.elapsed();
-            packets.extend(received.during("receive")?.map(|message| {
-                let captured = message.iovs().next().unwrap_or_default();
-                Packet {
-                    time,
-                    fragment: Fragment::parse(Datagram { captured, sent_len: message.bytes }, 0),
+        let now = self.clock.read();
+        self.ports.iter_mut().for_each(|port| port.is_drained = false);
+        for _ in 0..limit {
+            for (region, port) in self.ports.iter_mut().enumerate() {
+                if !port.refill(region)? {
+                    return Ok(Progress::Drained(self.clock.advance(0)));
                 }
-            }));
-        }
-        let count = packets.len() - known;
-        self.arena.lend(count);
-        if count < room {
-            if self.closed {
-                return Ok(Progress::Ended);
             }
-            self.drained = before;
+            let stamps =
+                self.ports.iter().enumerate().filter_map(|(i, p)| Some((p.waiting.front()?.0, i)));
+            let Some((_, index)) = stamps.min() else {
+                if let Some(interface) = &mut self.interface {
+                    interface.check_it_exists(&self.ports[0].socket, now)?;
+                }
+                return Ok(if self.closed {
+                    Progress::Ended
+                } else {
+                    Progress::Drained(self.clock.advance(now))
+                });
+            };
+            let (arrival_ns, datagram) =
+                self.ports[index].waiting.pop_front().expect("it has a stamp");
+            let time = self.clock.arrival(arrival_ns);
+            packets.push_back(Packet { time, arrival_ns, datagram: Ok(datagram) });
+            self.lent.push_back(index as u8);
         }
-        Ok(Progress::Drained(self.drained))
+        Ok(Progress::Drained(self.clock.advance(0)))
     }
 
     fn release(&mut self, count: usize) {
-        self.arena.release(count);
+        for index in self.lent.drain(..count) {
+            self.ports[usize::from(index)].arena.release(1);
+        }
     }
 
     fn close(&mut self) -> Result<(), Error> {
         // What the filter refuses would count as drops too.
         self.kernel_drops();
         self.closed = true;
-        net::refuse_packets(&self.socket)
+        self.ports.iter().try_for_each(|port| net::refuse_packets(&port.socket))
     }
 
     fn is_live(&self) -> bool {
@@ -173,17 +215,18 @@ unsafe impl Input for Udp {
     }
 
     fn wait(&mut self, timeout: Duration) {
-        net::wait_for(&[&self.socket], timeout);
+        net::wait_for(&Vec::from_iter(self.ports.iter().map(|port| &port.socket)), timeout);
     }
 
     fn kernel_drops(&mut self) -> u64 {
         const WORDS: usize = libc::SK_MEMINFO_DROPS as usize + 1;
-        if !self.closed
-            && let Ok([.., drops]) =
-                sys::option::<WORDS>(&self.socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
-        {
-            self.drops += u64::from(drops.wrapping_sub(self.drops as u32));
+        for port in self.ports.iter_mut().filter(|_| !self.closed) {
+            if let Ok([.., drops]) =
+                sys::option::<WORDS>(&port.socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
+            {
+                port.drops += u64::from(drops.wrapping_sub(port.drops as u32));
+            }
         }
-        self.drops
+        self.ports.iter().map(|port| port.drops).sum()
     }
 }

@@ -1,6 +1,7 @@
 //! What sources and inputs need from Linux's network stack.
 
 mod interface;
+pub(crate) mod receive;
 pub(crate) mod sys;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,14 +13,15 @@ use nix::libc::BPF_RET;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::{SockFilter, Socket};
 
+use crate::Error;
 use crate::error::During;
-use crate::wire::Header;
-use crate::{Error, Geometry};
+use crate::format::Format;
 
-/// The MTU that carries this geometry's packets to `address` in one piece.
-pub fn mtu_needed(geometry: &Geometry, address: IpAddr) -> usize {
+/// The MTU that carries this format's largest packets to `address` in one piece.
+pub fn mtu_needed(format: &dyn Format, address: IpAddr) -> usize {
     let ip_and_udp = if address.is_ipv4() { 20 + 8 } else { 40 + 8 };
-    ip_and_udp + Header::BYTES + geometry.fragment_bytes()
+    let size = format.packet_size();
+    ip_and_udp + size.header + size.payload
 }
 
 /// Any IPv4 address, for frames whose address is not known.
@@ -28,12 +30,12 @@ pub(crate) const IPV4: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 pub(crate) fn check_mtu(
     link: String,
     mtu: usize,
-    geometry: &Geometry,
+    format: &dyn Format,
     address: IpAddr,
 ) -> Result<(), Error> {
-    let needed = mtu_needed(geometry, address);
-    if mtu < needed {
-        return Err(Error::Mtu { link, mtu, needed, fragment_bytes: geometry.fragment_bytes() });
+    let (needed, size) = (mtu_needed(format, address), format.packet_size());
+    if size.is_exact && mtu < needed {
+        return Err(Error::Mtu { link, mtu, needed, fragment_bytes: size.payload });
     }
     Ok(())
 }

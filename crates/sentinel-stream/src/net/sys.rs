@@ -59,3 +59,14 @@ pub fn interface_mtu(socket: &Socket, interface: &str) -> io::Result<usize> {
         Ok(request.ifr_ifru.ifru_mtu as usize)
     }
 }
+
+/// Whether the socket's network namespace has an interface with this index.
+pub fn has_interface(socket: &Socket, index: u32) -> bool {
+    // SAFETY: zeros are a valid `ifreq`. SIOCGIFNAME reads its index, and fills in its name.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_ifru.ifru_ifindex = index as c_int;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFNAME as _, &mut request)
+    };
+    Errno::result(result) != Err(Errno::ENODEV)
+}

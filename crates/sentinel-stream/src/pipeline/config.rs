@@ -1,16 +1,18 @@
+use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use sentinel_host::{Backend, Config, Memory};
 
-use crate::assembly::Rules;
+use crate::assembly::{Choice, Rules};
 use crate::slots::SlotPool;
-use crate::{Error, Geometry};
+use crate::{Error, Geometry, PixelType};
 
 /// The settings of a [`Pipeline`](super::Pipeline). Start from `PipelineConfig::default()`.
 #[derive(Clone, Debug)]
 pub struct PipelineConfig {
-    /// The size of images, fragments and batches.
+    /// The size of DQRI images, fragments and batches. A [`Survey`](super::Survey) takes its format
+    /// in place of this.
     pub geometry: Geometry,
     /// Packets may come in any order within this many consecutive images. By default those in
     /// 128 MiB, which is 10 ms at 100 Gbit/s, but at most 8192.
@@ -24,6 +26,48 @@ pub struct PipelineConfig {
     pub timeout: Duration,
     /// Accept only this epoch, instead of following a source that restarts.
     pub epoch: Option<NonZeroU64>,
+    /// Follow only a sender with one of these addresses. By default, the first that sends.
+    pub from: Vec<IpAddr>,
+    /// Follow only a stream to one of these addresses.
+    pub to: Vec<IpAddr>,
+    /// What becomes of an image that lacks pixels. Default: it is dropped.
+    pub incomplete: Incomplete,
+    /// End after this many images from the first, lost ones included. If the stream ends before
+    /// that, the rest count as missing.
+    pub images: Option<u64>,
+}
+
+/// What becomes of an image that lacks pixels when it is given up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Incomplete {
+    /// It is lost, and counted.
+    Drop,
+    /// It is delivered, with its holes listed in [`Facts::missing`](crate::Facts::missing).
+    Keep {
+        /// What the holes hold, after the stage. By default NaN, or an integer type's highest value.
+        fill: Option<f64>,
+    },
+}
+
+impl Incomplete {
+    /// Sixteen bytes of the pixels that fill holes.
+    pub(super) fn fill_bytes(self, pixel: PixelType) -> Result<[u8; 16], Error> {
+        let highest = u32::MAX >> (32 - 8 * pixel.bytes());
+        let bits = match (self, pixel) {
+            (Self::Keep { fill: Some(value) }, PixelType::F32) => (value as f32).to_bits(),
+            (_, PixelType::F32) => f32::NAN.to_bits(),
+            (Self::Keep { fill: Some(value) }, _)
+                if f64::from(highest.min(value as u32)) != value =>
+            {
+                return Err(Error::Setting(format!(
+                    "a pixel of {pixel} cannot hold the fill value {value}"
+                )));
+            }
+            (Self::Keep { fill: Some(value) }, _) => value as u32,
+            _ => highest,
+        };
+        Ok(std::array::from_fn(|index| bits.to_le_bytes()[index % pixel.bytes()]))
+    }
 }
 
 impl Default for PipelineConfig {
@@ -35,6 +79,10 @@ impl Default for PipelineConfig {
             memory: Memory::Device,
             timeout: Duration::from_millis(100),
             epoch: None,
+            from: Vec::new(),
+            to: Vec::new(),
+            incomplete: Incomplete::Drop,
+            images: None,
         }
     }
 }
@@ -43,10 +91,35 @@ impl PipelineConfig {
     /// The most memory that the slots may take: 64 GiB, less a little.
     pub const MAX_SLOT_BYTES: usize = 16 * u32::MAX as usize;
 
+    /// Enough for the slots by default, if an image has up to 16 MiB.
+    pub(super) const USUAL_SLOT_BYTES: usize = 200 << 20;
+
+    pub(super) fn choice(&self) -> Choice {
+        Choice {
+            from: self.from.clone(),
+            to: self.to.clone(),
+            epoch: self.epoch.map(NonZeroU64::get),
+        }
+    }
+
+    /// Checks what does not depend on the images.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.timeout.is_zero() {
+            return Err(Error::Setting("the timeout must be above zero".into()));
+        }
+        if self.images == Some(0) {
+            return Err(Error::Setting("a run has at least one image".into()));
+        }
+        Ok(())
+    }
+
     /// The assembler's rules and the number of slots, with defaults filled in and limits checked.
-    pub(super) fn resolve(&self) -> Result<(Rules, usize), Error> {
-        let image_bytes = self.geometry.image_bytes();
-        let usual = ((128 << 20) / image_bytes).min(8192);
+    pub(super) fn resolve(
+        &self,
+        image_bytes: usize,
+        cells: usize,
+    ) -> Result<(Rules, usize), Error> {
+        let usual = ((128 << 20) / image_bytes).clamp(1, 8192);
         let window = self.window.unwrap_or(
             self.slots.map_or(usual, |slots| usual.min(slots.saturating_mul(2) / 3).max(1)),
         );
@@ -62,10 +135,9 @@ impl PipelineConfig {
                 SlotPool::MAX_SLOTS
             )));
         }
-        if self.timeout.is_zero() {
-            return Err(Error::Setting("the timeout must be above zero".into()));
-        }
-        Ok((Rules { window, timeout: self.timeout, epoch: self.epoch }, slots))
+        let (keeps_incomplete, choice) = (self.incomplete != Incomplete::Drop, self.choice());
+        let Self { timeout, images, .. } = *self;
+        Ok((Rules { window, timeout, cells, keeps_incomplete, images, choice }, slots))
     }
 }
 

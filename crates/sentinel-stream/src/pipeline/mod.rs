@@ -7,31 +7,41 @@
 
 mod config;
 mod diagnosis;
+mod maps;
 mod packet_memory;
 mod placer;
 mod stage;
 mod stats;
+mod survey;
 
 use std::collections::VecDeque;
 use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use config::{PipelineConfig, bus_config};
+pub use config::{Incomplete, PipelineConfig, bus_config};
 use diagnosis::Diagnosis;
-use packet_memory::PacketMemory;
+pub use maps::Maps;
+use packet_memory::{PacketMemory, Payload};
 use placer::Placer;
 use sentinel_host::{Bus, Table};
 pub(crate) use stage::Key;
 pub use stage::Stage;
 pub use stats::Stats;
+pub use survey::Survey;
 
-use crate::assembly::{Assembler, ImageId};
-use crate::input::{Input, Packet, Progress};
+use crate::assembly::{Arrival, Assembled, Assembler, Counters, Notice, Outcome, Slot, Verdict};
+use crate::format::Format;
+use crate::input::{Input, Packet, Progress, Received};
 use crate::slots::{Lease, SlotPool};
+use crate::wire::Reject;
 use crate::{Error, Facts, Shape};
 
-/// A complete image whose stage has finished.
+/// Packets are taken this many at a time, so that the next ones' headers are on their way from
+/// memory while these are judged.
+const BATCH: usize = 16;
+
+/// An image whose stage has finished.
 #[derive(Debug)]
 pub struct Image {
     /// Rises by one for each image, lost ones included. It equals `source_sequence` until the
@@ -70,21 +80,26 @@ pub struct Image {
 /// ```
 pub struct Pipeline<T: Table> {
     packets: PacketMemory,
+    format: Box<dyn Format>,
     assembler: Assembler,
     placer: Placer<T>,
     diagnosis: Diagnosis,
     shape: Shape,
-    pool: SlotPool,
-    /// The slots of the images that are being assembled, by index.
-    open: Box<[Option<Lease>]>,
+    slots: OpenSlots,
+    /// What became of slots in this round.
+    outcomes: Vec<Outcome>,
     /// Complete images, in order, that wait for the GPU or for the caller.
     complete: VecDeque<Image>,
-    /// Packets that have been received but not judged, for want of a slot.
+    /// Packets that have been received but not judged.
     waiting: VecDeque<Packet>,
     /// How far the input will be once they have been.
     progress: Progress,
     /// What ended the stream early. It is reported after the complete images.
     failure: Option<Error>,
+    /// Whether the stream has ended, and every image is lost or in `complete`.
+    is_over: bool,
+    /// The time of the latest packet.
+    time: u64,
     round_packets: usize,
     timeout: Duration,
     stats: Stats,
@@ -93,39 +108,94 @@ pub struct Pipeline<T: Table> {
     idle_since: Option<Instant>,
 }
 
+/// The slots of the images that are being assembled.
+struct OpenSlots {
+    pool: SlotPool,
+    /// By index.
+    leases: Box<[Option<Lease>]>,
+    /// Whether a packet waits for one.
+    is_starved: bool,
+}
+
+impl OpenSlots {
+    fn take(&mut self, number: u64, may_wait: bool) -> Slot {
+        let lease = (self.pool.free() > 0).then(|| self.pool.take(number)).flatten();
+        self.is_starved = lease.is_none() && may_wait;
+        match lease {
+            Some(lease) => Slot::Taken(self.leases[lease.index()].insert(lease).index()),
+            None if may_wait => Slot::Later,
+            None => Slot::None,
+        }
+    }
+}
+
 impl<T: Table> Pipeline<T> {
     /// A round is at most this many packets and bytes, so that the GPU starts on a backlog early.
     const ROUND_PACKETS: usize = 1024;
     const ROUND_BYTES: usize = 2 << 20;
-    /// Allocates all the memory that the pipeline will use, and a queue on each block of the bus.
+
+    /// A pipeline for the DQRI stream of `config.geometry`. It allocates all the memory that it will
+    /// use, and a queue on each block of the bus.
     pub fn new(
         bus: &Bus<T>,
         input: Box<dyn Input>,
         stage: Stage<T>,
         config: &PipelineConfig,
     ) -> Result<Self, Error> {
-        let (rules, slots) = config.resolve()?;
-        let geometry = config.geometry;
-        let pool = SlotPool::new(bus, config.memory, slots, geometry.image_bytes())?;
-        let placer = Placer::new(bus, stage, geometry, slots, input.stride())?;
+        Self::after(Survey::new(bus, input, Box::new(config.geometry), config)?, bus, stage)
+    }
+
+    /// A pipeline for any format, once a survey on the same bus has its layout.
+    pub fn after(survey: Survey, bus: &Bus<T>, stage: Stage<T>) -> Result<Self, Error> {
+        let Survey { mut packets, format, config, reserve, backlog, .. } = survey;
+        let layout =
+            format.layout().ok_or(Error::Setting("the survey has no layout yet".into()))?;
+        layout.check()?;
+        let shape = Shape { pixel: (stage.output)(layout.shape())?, ..layout.shape() };
+        if layout.encoding.bits() == 12 && shape.pixel.bytes() == 1 {
+            return Err(Error::Setting("a stage cannot make 8 bits of packed pixels".into()));
+        }
+        packets.set_fill_value(config.incomplete.fill_bytes(shape.pixel)?)?;
+        let (rules, slots) = config.resolve(shape.bytes(), packets.hold_cells())?;
+        let pool = SlotPool::in_reserve(bus, config.memory, slots, shape.bytes(), reserve)?;
+        let mut assembler = Assembler::new(layout, rules);
+        assembler.resume(survey.counts, survey.flow);
         Ok(Self {
-            packets: PacketMemory::new(bus, input, placer.queues())?,
-            assembler: Assembler::new(geometry, rules),
-            placer,
-            diagnosis: Diagnosis::new(geometry),
-            shape: geometry.shape(),
-            pool,
-            open: (0..slots).map(|_| None).collect(),
+            packets,
+            round_packets: Self::ROUND_PACKETS
+                .min(Self::ROUND_BYTES / format.packet_size().payload),
+            format,
+            assembler,
+            placer: Placer::new(bus, stage, layout, shape.pixel, slots)?,
+            diagnosis: Diagnosis::default(),
+            shape,
+            slots: OpenSlots {
+                pool,
+                leases: (0..slots).map(|_| None).collect(),
+                is_starved: false,
+            },
+            outcomes: Vec::new(),
             complete: VecDeque::with_capacity(slots),
-            waiting: VecDeque::new(),
-            progress: Progress::Drained(Duration::ZERO),
+            waiting: backlog,
+            progress: survey.progress,
             failure: None,
-            round_packets: Self::ROUND_PACKETS.min(Self::ROUND_BYTES / geometry.fragment_bytes()),
+            is_over: false,
+            time: 0,
             timeout: bus.config().timeout,
             stats: Stats::default(),
             first_packet: None,
             idle_since: None,
         })
+    }
+
+    /// The stream's format.
+    pub fn format(&self) -> &dyn Format {
+        &*self.format
+    }
+
+    /// The next thing to tell the user, such as that a second source is being ignored.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.assembler.next_notice()
     }
 
     /// The size and pixel type of the images that come out.
@@ -135,7 +205,7 @@ impl<T: Table> Pipeline<T> {
 
     /// The pool that the images' slots come from.
     pub fn pool(&self) -> &SlotPool {
-        &self.pool
+        &self.slots.pool
     }
 
     /// Whether the input loses packets that are not taken in time.
@@ -145,11 +215,13 @@ impl<T: Table> Pipeline<T> {
 
     /// The counters so far.
     pub fn stats(&mut self) -> Stats {
+        let Counters { packets, wasted_packets, lost, restarts } = *self.assembler.counters();
         Stats {
+            packets,
             kernel_drops: self.packets.kernel_drops(),
-            wasted_packets: self.assembler.wasted_packets(),
-            lost: self.assembler.losses(),
-            restarts: self.assembler.restarts(),
+            wasted_packets,
+            lost,
+            restarts,
             cut_off: self.progress == Progress::CutOff,
             ..self.stats
         }
@@ -166,7 +238,7 @@ impl<T: Table> Pipeline<T> {
     /// image. If a handler fails, it comes in place of that handler's image. The end follows.
     pub fn poll(&mut self, timeout: Duration) -> Result<Poll<Option<Image>>, Error> {
         self.work(timeout).inspect_err(|_| {
-            self.end_early();
+            (self.is_over, self.failure) = (true, None);
             self.complete.clear();
         })
     }
@@ -177,9 +249,8 @@ impl<T: Table> Pipeline<T> {
             if let Some(image) = self.finished_image()? {
                 return Ok(Poll::Ready(Some(image)));
             }
-            if self.has_ended() && self.complete.is_empty() {
-                let diagnosed = || self.diagnosis.at_end(self.stats.delivered);
-                return self.failure.take().or_else(diagnosed).map_or(Ok(Poll::Ready(None)), Err);
+            if self.is_over && self.complete.is_empty() {
+                return self.failure.take().map_or(Ok(Poll::Ready(None)), Err);
             }
             let busy = self.round()?;
             let now = Instant::now();
@@ -199,7 +270,10 @@ impl<T: Table> Pipeline<T> {
 
     fn finished_image(&mut self) -> Result<Option<Image>, Error> {
         match self.complete.front() {
-            Some(image) if image.slot.is_idle() => image.slot.wait()?,
+            Some(image) if image.slot.is_idle() => {
+                image.slot.wait()?;
+                self.stats.incomplete += u64::from(!image.facts.missing.is_empty());
+            }
             _ => return Ok(None),
         }
         self.stats.delivered += 1;
@@ -208,105 +282,186 @@ impl<T: Table> Pipeline<T> {
         Ok(self.complete.pop_front())
     }
 
-    fn end_early(&mut self) {
-        self.waiting.clear();
-        if !self.has_ended() {
+    fn has_input_ended(&self) -> bool {
+        matches!(self.progress, Progress::Ended | Progress::CutOff)
+    }
+
+    /// Takes no more packets, and counts those that wait as past the end.
+    fn end_early(&mut self, failure: Option<Error>) {
+        self.failure = self.failure.take().or(failure);
+        for packet in self.waiting.drain(..) {
+            self.assembler.refuse(None, packet.datagram.err().unwrap_or(Reject::PastEnd));
+        }
+        if !self.has_input_ended() {
             self.progress = Progress::Ended;
+            // Otherwise what a live input goes on receiving would count as drops.
+            let closed = self.packets.close();
+            self.failure = self.failure.take().or(closed.err());
         }
     }
 
-    fn has_ended(&self) -> bool {
-        self.waiting.is_empty() && !matches!(self.progress, Progress::Drained(_))
-    }
-
-    /// Whether the next packet must wait for a slot. A live one does only while finished images
-    /// have yet to reach the caller, who may free theirs.
-    #[inline]
-    fn is_starved(&self) -> bool {
-        let needs_slot = |packet: &Packet| {
-            packet.fragment.is_ok_and(|fragment| !self.assembler.has_begun(&fragment.header))
-        };
-        self.pool.free() == 0
-            && self.waiting.front().is_some_and(needs_slot)
-            && (!self.is_live() || !self.complete.is_empty() || self.assembler.has_outcome())
-    }
-
-    /// Takes the next packets as far as the GPU, if there is room. Returns whether there were any.
+    /// Takes the next packets as far as the GPU, if there is room. Returns whether anything happened.
     fn round(&mut self) -> Result<bool, Error> {
-        if !self.packets.release_finished() || self.has_ended() {
+        if !self.packets.release_finished() || self.is_over {
             return Ok(false);
         }
-        if self.waiting.is_empty() {
-            self.progress = self
-                .packets
-                .receive(&mut self.waiting, self.round_packets)
-                .unwrap_or_else(|error| {
-                    self.failure = Some(error);
-                    Progress::Ended
-                });
+        // A live packet waits for a slot only while finished images have yet to reach the caller,
+        // who may free theirs.
+        let may_wait = !self.is_live() || !self.complete.is_empty();
+        let (held, judged) = match self.assembler.has_held() {
+            true => (self.judge_held(may_wait), 0),
+            false => (0, self.judge_arrivals(may_wait)),
+        };
+        self.pass_time();
+        self.outcomes.extend(std::iter::from_fn(|| self.assembler.next_outcome()));
+        for Outcome { slot, image } in &self.outcomes {
+            let holes = image.iter().flat_map(|image| &image.facts.missing);
+            holes.for_each(|pixels| self.placer.fill(*slot, pixels));
         }
-        let mut judged = 0;
-        while !self.is_starved()
-            && let Some(packet) = self.waiting.pop_front()
-        {
-            self.judge(packet);
-            judged += 1;
+        let has_outcomes = !self.outcomes.is_empty();
+        if judged > 0 || self.placer.has_work() {
+            self.placer.submit(
+                &mut self.slots.leases,
+                self.packets.start_round(judged),
+                has_outcomes,
+            )?;
         }
-        self.placer.submit(
-            &mut self.open,
-            self.packets.start_round(judged),
-            self.assembler.has_outcome(),
-        )?;
-        if self.first_packet.is_none() && self.stats.packets.accepted() > 0 {
-            self.first_packet = Some(Instant::now());
-        }
-
-        if let Some(error) = self.diagnosis.so_far(
-            self.stats.delivered + self.complete.len() as u64,
-            self.assembler.losses().total(),
-        ) {
-            self.failure = Some(error);
-            self.end_early();
-        }
-        match self.progress {
-            _ if !self.waiting.is_empty() => {}
-            Progress::Drained(time) => self.assembler.expire(time),
-            Progress::Ended | Progress::CutOff => self.assembler.finish(),
-        }
-        while let Some(outcome) = self.assembler.next_outcome() {
+        for Outcome { slot, image } in self.outcomes.drain(..) {
             let slot =
-                self.open[outcome.slot].take().expect("an image keeps its slot until its outcome");
-            if let Some(ImageId { sequence, source_sequence, epoch }) = outcome.complete {
-                let facts = Facts { run: self.assembler.restarts(), ..Facts::default() };
+                self.slots.leases[slot].take().expect("an image keeps its slot until its outcome");
+            if let Some(Assembled { sequence, source_sequence, epoch, facts }) = image {
                 self.complete.push_back(Image { sequence, source_sequence, epoch, facts, slot });
             }
         }
-        Ok(judged > 0)
+        self.check_the_stream();
+        Ok(held + judged > 0 || has_outcomes || self.is_over)
     }
 
-    fn judge(&mut self, packet: Packet) {
-        if !self.is_live() {
-            self.assembler.expire(packet.time);
+    /// Tells the assembler how far the input has come, if every packet up to there has been judged.
+    fn pass_time(&mut self) {
+        match self.progress {
+            _ if !self.waiting.is_empty() => {}
+            Progress::Drained(time) => {
+                self.time = time;
+                self.assembler.expire(time);
+            }
+            Progress::Paused => self.assembler.hurry(),
+            Progress::Ended | Progress::CutOff => self.assembler.finish(),
         }
-        let take_slot = |sequence| {
-            Some(self.pool.take(sequence)?).map(|lease| {
-                let index = lease.index();
-                self.open[index] = Some(lease);
-                index
-            })
+    }
+
+    /// Ends the stream if it has had enough images, or does not suit the settings.
+    fn check_the_stream(&mut self) {
+        let Counters { packets, lost, .. } = self.assembler.counters();
+        if self.first_packet.is_none() && packets.accepted() > 0 {
+            self.first_packet = Some(Instant::now());
+        }
+        let complete = self.stats.delivered + self.complete.len() as u64;
+        if self.assembler.is_finished() {
+            let diagnosed = || self.diagnosis.at_end(complete, packets, &*self.format);
+            (self.is_over, self.failure) = (true, self.failure.take().or_else(diagnosed));
+            return;
+        }
+        let is_silent = self.assembler.is_silent(self.time) && !self.assembler.has_held();
+        let failure = self.diagnosis.so_far(complete, lost.total(), is_silent);
+        if failure.is_some() || self.assembler.has_enough() {
+            self.end_early(failure);
+        }
+    }
+
+    /// Judges packets from the input until a round is full, and returns how many.
+    fn judge_arrivals(&mut self, may_wait: bool) -> usize {
+        let (mut judged, mut may_have_more) = (0, true);
+        loop {
+            while let Some(&packet) = self.waiting.front() {
+                if !self.judge(&packet, may_wait) {
+                    return judged;
+                }
+                self.waiting.pop_front();
+                judged += 1;
+            }
+            if !may_have_more || judged >= self.round_packets || self.has_input_ended() {
+                return judged;
+            }
+            self.progress =
+                self.packets.receive(&mut self.waiting, BATCH).unwrap_or_else(|error| {
+                    self.failure = Some(error);
+                    Progress::Ended
+                });
+            may_have_more = self.waiting.len() >= BATCH;
+        }
+    }
+
+    /// Returns whether the packet has been dealt with.
+    #[inline(always)]
+    fn judge(&mut self, packet: &Packet, may_wait: bool) -> bool {
+        let received = match &packet.datagram {
+            Ok(received) => received,
+            Err(cause) => {
+                self.assembler.refuse(None, *cause);
+                self.diagnosis.note_frame(*cause, &*self.format);
+                return true;
+            }
         };
-        let verdict = packet.fragment.and_then(|fragment| {
-            let placement = self.assembler.accept(
-                &fragment.header,
-                fragment.payload.captured,
-                packet.time,
-                take_slot,
-            )?;
-            self.placer.add(placement, fragment.payload);
-            Ok(())
+        let datagram = self.packets.datagram(received);
+        let parsed = self.format.parse(datagram).and_then(|piece| {
+            let end = piece.header as usize + piece.len as usize;
+            self.packets.check_len(piece.len as usize)?;
+            if end <= datagram.captured.len() { Ok(piece) } else { Err(Reject::Truncated) }
         });
-        self.stats.packets.record(&verdict);
-        self.diagnosis.note(&packet, verdict);
+        let piece = match parsed {
+            Ok(piece) => piece,
+            Err(cause) => {
+                let cause = self.assembler.refuse(Some(received.flow()), cause);
+                self.note_refused(cause, received);
+                return true;
+            }
+        };
+        let arrival = Arrival {
+            flow: *received.flow(),
+            piece,
+            time: packet.time,
+            arrival_ns: packet.arrival_ns,
+        };
+        let start = piece.header as usize;
+        match self.assembler.offer(&arrival, |number| self.slots.take(number, may_wait)) {
+            Verdict::Place(placement) => {
+                let payload =
+                    Payload { region: received.region(), address: received.address() + start };
+                self.placer.add(placement, &piece, payload, self.packets.stride());
+                self.diagnosis.note_accepted();
+            }
+            Verdict::Hold(cell) => {
+                self.packets.hold(cell, received, start..start + piece.len as usize);
+                self.diagnosis.note_accepted();
+            }
+            Verdict::Refuse(cause) => self.note_refused(cause, received),
+            Verdict::Wait => return false,
+        }
+        true
+    }
+
+    fn note_refused(&mut self, cause: Reject, received: &Received) {
+        if cause != Reject::NoPixels {
+            let datagram = self.packets.datagram(received);
+            self.diagnosis.note_datagram(Some(cause), received.flow(), datagram, &*self.format);
+        }
+    }
+
+    /// Judges the packets that the assembler has held and now wants, and returns how many.
+    fn judge_held(&mut self, may_wait: bool) -> usize {
+        let mut judged = 0;
+        while let Some((cell, piece, verdict)) =
+            self.assembler.next_held(|number| self.slots.take(number, may_wait))
+            && verdict != Verdict::Wait
+        {
+            if let Verdict::Place(placement) = verdict {
+                let (payload, stride) = self.packets.held(cell);
+                self.placer.add(placement, &piece, payload, stride);
+            }
+            judged += 1;
+        }
+        judged
     }
 
     /// Passes at most about `limit`, having had nothing to do for `idle`.
@@ -319,9 +474,9 @@ impl<T: Table> Pipeline<T> {
             image.slot.wait()?;
         } else if !self.packets.wait_for_oldest_round()? {
             let nap = limit.min(idle / 8);
-            match self.is_live() {
-                true => self.packets.wait_for_input(nap.min(Duration::from_millis(10))),
-                false => thread::sleep(nap.min(Duration::from_millis(1))),
+            match self.slots.is_starved {
+                false => self.packets.wait_for_input(nap.min(Duration::from_millis(10))),
+                true => thread::sleep(nap.min(Duration::from_millis(1))),
             }
         }
         Ok(())
@@ -337,7 +492,7 @@ impl<T: Table> Iterator for Pipeline<T> {
         loop {
             match self.poll(self.timeout) {
                 Ok(Poll::Ready(image)) => return image.map(Ok),
-                Ok(Poll::Pending) if self.is_starved() => return Some(Err(Error::SlotsHeld)),
+                Ok(Poll::Pending) if self.slots.is_starved => return Some(Err(Error::SlotsHeld)),
                 Ok(Poll::Pending) => {}
                 Err(error) => return Some(Err(error)),
             }

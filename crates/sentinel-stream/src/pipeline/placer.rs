@@ -3,89 +3,121 @@
 use std::ops::Range;
 
 use sentinel_host::{Bus, Queue, Result, Table};
-use sentinel_pixels::{Fragments, Pixels, Span};
+use sentinel_pixels::{Fragments, PixelType, Pixels, Span};
 
 use super::Stage;
-use super::packet_memory::Round;
-use crate::Geometry;
+use super::packet_memory::{Payload, Round};
 use crate::assembly::Placement;
-use crate::input::Payload;
+use crate::format::{Layout, Piece};
 use crate::slots::Lease;
 
-/// Consecutive fragments of one image in consecutive packets: the work of one command.
+/// Consecutive fragments of one image in evenly spaced packets: the work of one command.
 struct Run {
     slot: usize,
-    fragments: Range<usize>,
+    bytes: Range<u32>,
     first: Payload,
+    /// The address of the last payload.
+    last: usize,
+    /// The length of each payload but the last, or 0 once one has been shorter.
+    open_fragment: u32,
+    fragment: u32,
+    /// From one payload to the next, or 0 while there is only one.
+    step: usize,
+    neighbours: [bool; 2],
 }
 
 pub(super) struct Placer<T: Table> {
     /// One for each block. A slot always uses the same one, so no queue waits for another.
     queues: Vec<Queue<T>>,
     stage: Stage<T>,
-    geometry: Geometry,
-    /// The input's distance from one packet to the next.
-    stride: usize,
-    max_fragments: usize,
-    /// An image's last fragment, if only that one ends inside a [`Pixels`]. It gets a command of its
-    /// own, so that the others take the handler's fast way.
-    ragged_end: Option<usize>,
+    layout: Layout,
+    output: PixelType,
     runs: Vec<Run>,
-    /// For each slot, the index of its latest run, if that is still among `runs`.
-    latest: Box<[usize]>,
+    /// For each slot, the indices of its latest two runs, if those are still among `runs`. A source
+    /// with two ports has both growing at once.
+    latest: Box<[[usize; 2]]>,
+    /// The addresses of the latest two payloads, the last first.
+    previous: [usize; 2],
+    /// Slots, and bytes of their finished images that never came.
+    holes: Vec<(usize, Range<u32>)>,
 }
 
 impl<T: Table> Placer<T> {
-    /// Leaves the bus half of its queues.
-    const MAX_QUEUES: usize = sentinel_host::MAX_QUEUES / 2;
+    /// The queues that a pipeline uses, which leave the bus half of its own.
+    pub fn queue_count(bus: &Bus<T>) -> usize {
+        (sentinel_host::MAX_QUEUES / 2).min(bus.config().blocks as usize)
+    }
 
     pub fn new(
         bus: &Bus<T>,
         stage: Stage<T>,
-        geometry: Geometry,
+        layout: Layout,
+        output: PixelType,
         slots: usize,
-        stride: usize,
     ) -> Result<Self> {
-        let blocks = Self::MAX_QUEUES.min(bus.config().blocks as usize);
-        let queues = (0..blocks).map(|_| bus.queue()).collect::<Result<_>>()?;
-        // With a stride that a `Span` cannot express, each packet gets a command of its own.
-        let gap = stride
-            .checked_sub(geometry.fragment_bytes())
-            .filter(|gap| gap % 2 == 0 && *gap <= Span::MAX_GAP_PIXELS * 2);
-        let max_fragments = gap.map_or(1, |_| Span::MAX_PIXELS * 2 / geometry.fragment_bytes());
-        let stride = geometry.fragment_bytes() + gap.unwrap_or(0);
-        let is_whole = |bytes: usize| bytes.is_multiple_of(size_of::<Pixels>());
-        let is_ragged = is_whole(geometry.fragment_bytes()) && !is_whole(geometry.image_bytes());
-        let ragged_end = is_ragged.then_some(geometry.fragments_per_image() - 1);
         Ok(Self {
-            queues,
+            queues: (0..Self::queue_count(bus)).map(|_| bus.queue()).collect::<Result<_>>()?,
             stage,
-            geometry,
-            stride,
-            max_fragments,
-            ragged_end,
+            layout,
+            output,
             runs: Vec::new(),
-            latest: vec![0; slots].into(),
+            latest: vec![[usize::MAX; 2]; slots].into(),
+            previous: [0; 2],
+            holes: Vec::new(),
         })
     }
 
-    pub fn queues(&self) -> usize {
-        self.queues.len()
+    /// Adds a payload of a region whose packets usually lie `stride` apart.
+    #[inline(always)]
+    pub fn add(&mut self, placement: Placement, piece: &Piece, payload: Payload, stride: usize) {
+        let Placement { slot, neighbours, replaces } = placement;
+        let previous = self.previous;
+        self.previous = [payload.address, previous[0]];
+        if piece.len == 0 {
+            return;
+        }
+        // Only the latest run may grow if the order of the commands matters.
+        let growing = if replaces || self.layout.encoding.bits() == 12 { 1 } else { 2 };
+        for &index in &self.latest[slot][..growing] {
+            let Some(run) = self.runs.get_mut(index) else { continue };
+            let step = payload.address.wrapping_sub(run.last);
+            // A command's handle covers what lies between its payloads, so that must be lent too.
+            let is_spaced = step == stride
+                || step == 2 * stride && previous == [payload.address - stride, run.last];
+            if (run.slot, run.bytes.end, run.first.region) == (slot, piece.offset, payload.region)
+                && is_spaced
+                && (run.step == step
+                    || run.step == 0 && step.wrapping_sub(run.fragment as usize) <= Span::MAX_GAP)
+                && piece.len <= run.open_fragment
+                && run.bytes.len() + piece.len as usize <= Span::MAX_BYTES
+            {
+                run.open_fragment = if piece.len == run.fragment { piece.len } else { 0 };
+                (run.last, run.step, run.neighbours[1]) = (payload.address, step, neighbours[1]);
+                run.bytes.end += piece.len;
+                return;
+            }
+        }
+        self.latest[slot] = [self.runs.len(), self.latest[slot][0]];
+        self.runs.push(Run {
+            slot,
+            bytes: piece.offset..piece.offset + piece.len,
+            first: payload,
+            last: payload.address,
+            open_fragment: piece.len,
+            fragment: piece.len,
+            step: 0,
+            neighbours,
+        });
     }
 
-    #[inline]
-    pub fn add(&mut self, Placement { slot, fragment }: Placement, payload: Payload) {
-        if let Some(run) = self.runs.get_mut(self.latest[slot])
-            && (run.slot, run.fragments.end, run.first.region) == (slot, fragment, payload.region)
-            && run.first.address + run.fragments.len() * self.stride == payload.address
-            && run.fragments.len() < self.max_fragments
-            && self.ragged_end != Some(fragment)
-        {
-            run.fragments.end += 1;
-        } else {
-            self.latest[slot] = self.runs.len();
-            self.runs.push(Run { slot, fragments: fragment..fragment + 1, first: payload });
-        }
+    /// Has these pixels of a slot filled, after its payloads have been placed.
+    pub fn fill(&mut self, slot: usize, pixels: &Range<u32>) {
+        let bytes = self.output.bytes() as u32;
+        self.holes.push((slot, pixels.start * bytes..pixels.end * bytes));
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.runs.is_empty() || !self.holes.is_empty()
     }
 
     /// Sends what has been added to the GPU.
@@ -95,31 +127,33 @@ impl<T: Table> Placer<T> {
         round: Round<'_>,
         ends_an_image: bool,
     ) -> Result<()> {
-        let (geometry, is_awaited) = (self.geometry, ends_an_image && self.runs.len() == 1);
-        for Run { slot, fragments, first } in self.runs.drain(..) {
-            let (start, last) =
-                (geometry.fragment(fragments.start).start, geometry.fragment(fragments.end - 1));
-            let (pixels, queue) = (start / 2..last.end / 2, slot % self.queues.len());
-            let slot = slots[slot].as_mut().expect("an accepted packet has a slot");
-            let fragments = Fragments {
-                packets: round.packets(
-                    queue,
-                    first,
-                    (fragments.len() - 1) * self.stride + last.len(),
-                ),
-                span: Span {
-                    first_pixel: pixels.start as u32,
-                    fragment_pixels: (geometry.fragment_bytes() / 2) as u16,
-                    gap_pixels: ((self.stride - geometry.fragment_bytes()) / 2) as u16,
-                },
-                image: slot
-                    .slice_mut(pixels.start / Pixels::LEN..pixels.end.div_ceil(Pixels::LEN))
-                    .write(),
-            };
-            (self.stage.0)(&mut self.queues[queue], fragments)?;
+        let (is_awaited, queues) = (ends_an_image && self.runs.len() == 1, self.queues.len());
+        let mut submit = |slot: usize, packets, span, bytes: Range<u32>| -> Result<()> {
+            const ELEMENT: usize = size_of::<Pixels>();
+            let elements = bytes.start as usize / ELEMENT..(bytes.end as usize).div_ceil(ELEMENT);
+            let lease = slots[slot].as_mut().expect("an image keeps its slot until its outcome");
+            let (queue, image) =
+                (&mut self.queues[slot % queues], lease.slice_mut(elements).write());
+            (self.stage.submit)(queue, Fragments { packets, span, image })?;
             if is_awaited {
-                self.queues[queue].expedite();
+                queue.expedite();
             }
+            Ok(())
+        };
+        for Run { slot, bytes, first, last, fragment, step, neighbours, .. } in self.runs.drain(..)
+        {
+            let len = last - first.address + (bytes.len() - 1) % fragment as usize + 1;
+            let (packets, skip) = round.packets(slot % queues, first, len);
+            let (pixels, size) = (self.layout.pixels_in(bytes.clone()), self.output.bytes() as u32);
+            let mut span =
+                Span::new(self.layout.encoding, bytes, skip).beside(neighbours[0], neighbours[1]);
+            if step > 0 {
+                span = span.cut(fragment as u16, (step - fragment as usize) as u16);
+            }
+            submit(slot, packets, span, pixels.start * size..pixels.end * size)?;
+        }
+        for (slot, bytes) in self.holes.drain(..) {
+            submit(slot, round.fill_value()?, Span::fill(bytes.clone()), bytes)?;
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ pub struct Stats {
     pub wasted_packets: u64,
     /// Images that were handed to the caller.
     pub delivered: u64,
+    /// Those of them that lack pixels, if incomplete images are kept.
+    pub incomplete: u64,
     /// Images that were not.
     pub lost: ImageLosses,
     /// How often the source began again.

@@ -12,12 +12,13 @@ use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
 use socket2::{Domain, Socket, Type};
 
 use super::capture::Capture;
+use crate::Error;
 use crate::error::During;
+use crate::format::Format;
 use crate::net::{Interface, check_mtu, sys};
-use crate::wire::{Header, MacAddress, Route};
-use crate::{Error, Geometry};
+use crate::wire::{MacAddress, Route};
 
-/// Where to send a stream.
+/// Where to send a stream. A format with two ports also sends to the port after the one given.
 #[derive(Clone, Debug)]
 pub enum Destination {
     /// Raw Ethernet frames. Needs CAP_NET_RAW.
@@ -45,71 +46,120 @@ pub enum Destination {
     },
 }
 
+/// A datagram to send.
+pub(super) struct Parcel<'a> {
+    pub header: &'a [u8],
+    pub pixels: &'a [u8],
+    pub second_port: bool,
+}
+
 /// One thread's way to a [`Destination`].
 pub(super) struct Outlet {
-    /// The headers below DQRI for a full fragment and for an image's last.
-    framing: [Vec<u8>; 2],
-    fragment_bytes: usize,
+    framing: Framing,
     sink: Sink,
 }
 
+/// Makes the headers below the format's, if the outlet sends whole frames.
+#[derive(Default)]
+struct Framing {
+    route: Option<(Route, MacAddress)>,
+    /// Those made so far, each for a port and a length. A format has only a few.
+    made: Vec<((bool, usize), Vec<u8>)>,
+}
+
 enum Sink {
-    Socket(Socket),
+    Raw(Socket),
+    /// One for each port.
+    Udp(Vec<Socket>),
     Capture(Capture),
 }
 
-impl Outlet {
-    pub fn open(destination: &Destination, geometry: &Geometry) -> Result<Self, Error> {
-        let framing = |route: &Route, from| {
-            if route.vlan.is_some_and(|(id, priority)| id > 4094 || priority > 7) {
-                return Err(Error::Setting(
-                    "a VLAN is from 0 to 4094, and its priority from 0 to 7".into(),
-                ));
+impl Framing {
+    const MAX_KEPT: usize = 256;
+
+    fn new(route: &Route, from: MacAddress) -> Result<Self, Error> {
+        if route.vlan.is_some_and(|(id, priority)| id > 4094 || priority > 7) {
+            return Err(Error::Setting(
+                "a VLAN is from 0 to 4094, and its priority from 0 to 7".into(),
+            ));
+        }
+        Ok(Self { route: Some((*route, from)), made: Vec::new() })
+    }
+
+    /// The parts of each parcel's frame.
+    fn frames<'a>(&'a mut self, parcels: &[Parcel<'a>]) -> Vec<[IoSlice<'a>; 3]> {
+        let key =
+            |parcel: &Parcel<'_>| (parcel.second_port, parcel.header.len() + parcel.pixels.len());
+        if self.made.len() > Self::MAX_KEPT {
+            self.made.clear();
+        }
+        for (second_port, len) in parcels.iter().map(key) {
+            if let Some((route, from)) = self.route
+                && self.made.iter().all(|(made, _)| *made != (second_port, len))
+            {
+                self.made.push(((second_port, len), route.port(second_port).headers(from, len)));
             }
-            let fragments = [0, geometry.fragments_per_image() - 1];
-            Ok(fragments
-                .map(|index| route.headers(from, Header::BYTES + geometry.fragment(index).len())))
+        }
+        let frame = |parcel: &Parcel<'a>| {
+            let framing = self.made.iter().find(|(made, _)| *made == key(parcel));
+            [framing.map_or(&[][..], |(_, bytes)| bytes), parcel.header, parcel.pixels]
+                .map(IoSlice::new)
         };
+        parcels.iter().map(frame).collect()
+    }
+}
+
+impl Outlet {
+    pub fn open(destination: &Destination, format: &dyn Format, ports: u16) -> Result<Self, Error> {
         let (framing, sink) = match destination {
             Destination::Ethernet { interface, route } => {
                 let interface = Interface::named(interface)?;
-                let socket = interface.raw_socket(0, geometry)?;
+                let socket = interface.raw_socket(0, format)?;
                 interface.bind(&socket)?;
-                (framing(route, interface.mac())?, Sink::Socket(socket))
+                (Framing::new(route, interface.mac())?, Sink::Raw(socket))
             }
             Destination::Udp { to, interface } => {
-                (Default::default(), Sink::Socket(udp_socket(*to, interface.as_deref(), geometry)?))
+                let socket = |index| {
+                    let mut to = *to;
+                    to.set_port(to.port().wrapping_add(index));
+                    udp_socket(to, interface.as_deref(), format)
+                };
+                (Framing::default(), Sink::Udp((0..ports).map(socket).collect::<Result<_, _>>()?))
             }
             Destination::Pcap { path, overwrite, route } => (
-                framing(route, MacAddress::default())?,
+                Framing::new(route, MacAddress::default())?,
                 Sink::Capture(Capture::create(path, *overwrite)?),
             ),
         };
-        Ok(Self { framing, fragment_bytes: geometry.fragment_bytes(), sink })
+        Ok(Self { framing, sink })
     }
 
     /// Whether packets have to be sent at their time, as opposed to being stamped with it.
     pub fn is_live(&self) -> bool {
-        matches!(self.sink, Sink::Socket(_))
+        !matches!(self.sink, Sink::Capture(_))
     }
 
-    /// Sends packets, each a DQRI header and pixels, that are due at `due` into the stream.
-    pub fn send(&mut self, packets: &[[IoSlice<'_>; 2]], due: Duration) -> Result<(), Error> {
-        let frames: Vec<_> = (packets.iter())
-            .map(|&[header, pixels]| {
-                let framing = &self.framing[usize::from(pixels.len() < self.fragment_bytes)];
-                [IoSlice::new(framing), header, pixels]
-            })
-            .collect();
+    /// Sends datagrams that are due at `due` into the stream.
+    pub fn send(&mut self, parcels: &[Parcel<'_>], due: Duration) -> Result<(), Error> {
+        let frames = self.framing.frames(parcels);
         match &mut self.sink {
-            Sink::Socket(socket) => send_all(socket, &frames).during("send"),
+            Sink::Raw(socket) => send_all(socket, &frames).during("send"),
+            Sink::Udp(sockets) => {
+                sockets.iter().zip([false, true]).try_for_each(|(socket, is_second)| {
+                    let own = frames
+                        .iter()
+                        .zip(parcels)
+                        .filter(|(_, parcel)| parcel.second_port == is_second);
+                    send_all(socket, &Vec::from_iter(own.map(|(frame, _)| *frame))).during("send")
+                })
+            }
             Sink::Capture(capture) => Ok(capture.write(&frames, due)?),
         }
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
         match &mut self.sink {
-            Sink::Socket(_) => Ok(()),
+            Sink::Raw(_) | Sink::Udp(_) => Ok(()),
             Sink::Capture(capture) => Ok(capture.flush()?),
         }
     }
@@ -118,7 +168,7 @@ impl Outlet {
 fn udp_socket(
     to: SocketAddr,
     interface: Option<&str>,
-    geometry: &Geometry,
+    format: &dyn Format,
 ) -> Result<Socket, Error> {
     let socket =
         Socket::new(Domain::for_address(to), Type::DGRAM, None).during("open a UDP socket")?;
@@ -134,7 +184,7 @@ fn udp_socket(
     sys::set_option(&socket, level, discover, [libc::IP_PMTUDISC_DO as u32])
         .during("forbid IP fragments")?;
     let [mtu] = sys::option(&socket, level, path_mtu).during("read the MTU")?;
-    check_mtu(format!("the path to {to}"), mtu as usize, geometry, to.ip())?;
+    check_mtu(format!("the path to {to}"), mtu as usize, format, to.ip())?;
     Ok(socket)
 }
 

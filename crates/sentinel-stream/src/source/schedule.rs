@@ -3,14 +3,12 @@
 use std::ops::Range;
 use std::sync::{Condvar, Mutex};
 
-use crate::Geometry;
-
 /// Hands out runs of consecutive packets, and holds back threads that get too far ahead of one
 /// that has stalled, so that the stream stays within a receiver's window.
 pub(super) struct Schedule {
     state: Mutex<State>,
     progress: Condvar,
-    fragments_per_image: u64,
+    packets_per_image: u64,
     max_lead: u64,
 }
 
@@ -22,21 +20,21 @@ struct State {
 }
 
 impl Schedule {
-    /// A receiver's fan-out sends each such run to one queue, so threads seldom meet in one.
-    const RUN: u64 = 1 << crate::input::FANOUT_RUN_BITS;
+    /// A receiver sends each such run of DQRI packets to one queue, so threads seldom meet in one.
+    const RUN: u64 = 256;
     /// Half of a receiver's default window.
     const MAX_LEAD_BYTES: u64 = 64 << 20;
     const MAX_LEAD_IMAGES: u64 = 4096;
 
-    pub fn new(geometry: &Geometry, images: Option<u64>, threads: usize) -> Self {
-        let fragments_per_image = geometry.fragments_per_image() as u64;
-        let end = images.unwrap_or(u64::MAX).saturating_mul(fragments_per_image);
-        let max_lead = Self::MAX_LEAD_BYTES / geometry.fragment_bytes() as u64;
+    pub fn new(packets: usize, payload_bytes: usize, images: Option<u64>, threads: usize) -> Self {
+        let packets_per_image = packets as u64;
+        let end = images.unwrap_or(u64::MAX).saturating_mul(packets_per_image);
+        let max_lead = Self::MAX_LEAD_BYTES / payload_bytes as u64;
         Self {
             state: Mutex::new(State { next: 0, end, running: vec![None; threads] }),
             progress: Condvar::new(),
-            fragments_per_image,
-            max_lead: max_lead.min(Self::MAX_LEAD_IMAGES * fragments_per_image),
+            packets_per_image,
+            max_lead: max_lead.min(Self::MAX_LEAD_IMAGES * packets_per_image),
         }
     }
 
@@ -46,7 +44,7 @@ impl Schedule {
         let mut state = self.state.lock().expect("no panic under this lock");
         state.running[thread] = None;
         if stop {
-            state.end = state.end.min(state.next.next_multiple_of(self.fragments_per_image));
+            state.end = state.end.min(state.next.next_multiple_of(self.packets_per_image));
         }
         self.progress.notify_all();
         let too_far = |state: &mut State| {

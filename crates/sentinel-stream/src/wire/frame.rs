@@ -1,13 +1,11 @@
+//! Finds the datagram in a frame.
+
 use std::fmt;
-use std::net::SocketAddrV4;
-use std::str::FromStr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use etherparse::{
-    EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6ExtensionSlice, LaxIpSlice,
-    SingleVlanHeader, SingleVlanSlice, UdpHeader, UdpHeaderSlice, VlanId, VlanPcp,
-};
+use etherparse::{EtherType, IpNumber, Ipv6ExtensionSlice, LaxIpSlice, SingleVlanSlice, UdpHeader};
 
-use super::Reject;
+use super::{Reject, checksum};
 
 /// What comes before the IP header of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +46,86 @@ impl Link {
     }
 }
 
+/// The UDP port of a stream, and the second of a source that sends to two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ports(pub u16, pub Option<u16>);
+
+impl Ports {
+    /// Whether `port` is one of them.
+    #[inline]
+    pub fn contains(self, port: u16) -> bool {
+        self.0 == port || self.1 == Some(port)
+    }
+}
+
+impl From<u16> for Ports {
+    fn from(port: u16) -> Self {
+        Self(port, None)
+    }
+}
+
+impl fmt::Display for Ports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.1 {
+            None => write!(f, "UDP port {}", self.0),
+            Some(second) => write!(f, "UDP ports {} and {second}", self.0),
+        }
+    }
+}
+
+/// A datagram's IP addresses and destination port. Its source port is no part of this, since
+/// senders change it from one run to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    /// IPv4 addresses are mapped, so that flows compare without a branch.
+    from: Ipv6Addr,
+    to: Ipv6Addr,
+    port: u16,
+}
+
+impl Flow {
+    /// The flow from one address to another's `port`.
+    #[inline]
+    pub fn new(from: IpAddr, to: IpAddr, port: u16) -> Self {
+        let mapped = |address| match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        Self { from: mapped(from), to: mapped(to), port }
+    }
+
+    /// The sender's address.
+    pub fn from(&self) -> IpAddr {
+        self.from.to_canonical()
+    }
+
+    /// The receiver's address.
+    pub fn to(&self) -> IpAddr {
+        self.to.to_canonical()
+    }
+
+    /// The receiver's port.
+    #[inline]
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {} to {} port {}", self.from(), self.to(), self.port)
+    }
+}
+
+/// What is known of a frame's checksums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checksum {
+    /// A network card or the kernel has checked them, or the frame never left this host.
+    Trusted,
+    /// Nothing has checked them.
+    Unchecked,
+}
+
 /// The payload of a UDP datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Datagram<'a> {
@@ -57,32 +135,96 @@ pub struct Datagram<'a> {
     pub sent_len: usize,
 }
 
+/// The parts of an IP packet that holds UDP.
+struct Ip<'a> {
+    from: IpAddr,
+    to: IpAddr,
+    /// Empty for IPv6, which has no checksum.
+    header: &'a [u8],
+    udp: &'a [u8],
+    is_fragment: bool,
+    is_truncated: bool,
+}
+
 impl<'a> Datagram<'a> {
-    /// Finds the datagram for UDP port `port` in a frame, over IPv4 or IPv6.
-    #[inline]
-    pub fn in_frame(frame: &'a [u8], link: Link, port: u16) -> Result<Self, Reject> {
+    /// Finds the datagram in a frame, over IPv4 or IPv6, if `is_wanted` takes its destination port.
+    #[inline(always)]
+    pub fn in_frame(
+        frame: &'a [u8],
+        link: Link,
+        checksum: Checksum,
+        is_wanted: impl FnOnce(u16) -> bool,
+    ) -> Result<(Flow, Self), Reject> {
         let packet = link.ip_packet(frame).ok_or(Reject::OtherTraffic)?;
+        match Ip::plain(packet) {
+            Some(ip) => ip.datagram(checksum, is_wanted),
+            None => Ip::any(packet).ok_or(Reject::OtherTraffic)?.datagram(checksum, is_wanted),
+        }
+    }
+}
+
+impl<'a> Ip<'a> {
+    /// A whole IPv4 packet with no options. Nearly all are such, and this takes a third of the time.
+    #[inline(always)]
+    fn plain(packet: &'a [u8]) -> Option<Self> {
+        let header: &[u8; 20] = packet.first_chunk()?;
+        let is_fragment = header[6] & 0x3f != 0 || header[7] != 0;
+        if header[0] != 0x45 || is_fragment || header[9] != IpNumber::UDP.0 {
+            return None;
+        }
+        let address =
+            |i: usize| Ipv4Addr::new(header[i], header[i + 1], header[i + 2], header[i + 3]);
+        let udp = packet.get(20..u16::from_be_bytes([header[2], header[3]]).into())?;
+        let (from, to) = (address(12).into(), address(16).into());
+        Some(Self { from, to, header, udp, is_fragment, is_truncated: false })
+    }
+
+    #[inline(never)]
+    fn any(packet: &'a [u8]) -> Option<Self> {
         let Ok((ref net, None)) = LaxIpSlice::from_slice(packet) else {
-            return Err(Reject::OtherTraffic);
+            return None;
         };
         let ip = net.payload();
-        if ip.ip_number != IpNumber::UDP || ip.fragmented && !is_first_fragment(net) {
+        (ip.ip_number == IpNumber::UDP && (!ip.fragmented || is_first_fragment(net))).then(|| {
+            Self {
+                from: net.source_addr(),
+                to: net.destination_addr(),
+                header: net.ipv4().map_or(&[], |ip| &packet[..ip.header().slice().len()]),
+                udp: ip.payload,
+                is_fragment: ip.fragmented,
+                is_truncated: ip.incomplete,
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn datagram(
+        self,
+        checksum: Checksum,
+        is_wanted: impl FnOnce(u16) -> bool,
+    ) -> Result<(Flow, Datagram<'a>), Reject> {
+        let (udp, payload) =
+            self.udp.split_first_chunk::<{ UdpHeader::LEN }>().ok_or(Reject::OtherTraffic)?;
+        let [port, len] = [2, 4].map(|i| u16::from_be_bytes([udp[i], udp[i + 1]]));
+        if !is_wanted(port) {
             return Err(Reject::OtherTraffic);
         }
-        let udp = UdpHeaderSlice::from_slice(ip.payload).map_err(|_| Reject::OtherTraffic)?;
-        if udp.destination_port() != port {
-            return Err(Reject::OtherTraffic);
-        }
-        if ip.fragmented {
+        if self.is_fragment {
             return Err(Reject::IpFragment);
         }
-        let payload = &ip.payload[UdpHeader::LEN..];
-        match usize::from(udp.length()).checked_sub(UdpHeader::LEN) {
-            Some(sent_len) if sent_len <= payload.len() || ip.incomplete => {
-                Ok(Self { captured: &payload[..sent_len.min(payload.len())], sent_len })
+        let sent_len = usize::from(len).checked_sub(UdpHeader::LEN);
+        let sent_len = sent_len.filter(|len| *len <= payload.len() || self.is_truncated);
+        let sent_len = sent_len.ok_or(Reject::BadLength)?;
+        if checksum == Checksum::Unchecked {
+            let whole = self.udp.get(..len.into()).filter(|_| udp[6..] != [0, 0]);
+            if !checksum::ip_holds(self.header)
+                || whole.is_some_and(|udp| !checksum::udp_holds(self.from, self.to, udp))
+            {
+                return Err(Reject::BadChecksum);
             }
-            _ => Err(Reject::BadLength),
         }
+        let captured = &payload[..sent_len.min(payload.len())];
+        Ok((Flow::new(self.from, self.to, port), Datagram { captured, sent_len }))
     }
 }
 
@@ -93,76 +235,5 @@ fn is_first_fragment(net: &LaxIpSlice<'_>) -> bool {
         LaxIpSlice::Ipv6(ip) => ip.extensions().clone().into_iter().any(|extension| {
             matches!(extension, Ipv6ExtensionSlice::Fragment(f) if f.fragment_offset().value() == 0)
         }),
-    }
-}
-
-/// An Ethernet address, written as `02:00:00:00:00:01`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MacAddress(pub [u8; 6]);
-
-impl FromStr for MacAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bytes: Option<Vec<u8>> =
-            text.split([':', '-']).map(|pair| u8::from_str_radix(pair, 16).ok()).collect();
-        (bytes.and_then(|bytes| bytes.try_into().ok()).map(Self))
-            .ok_or_else(|| format!("`{text}` is not a MAC address such as 02:00:00:00:00:01"))
-    }
-}
-
-impl fmt::Display for MacAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
-    }
-}
-
-/// The addresses in the frames that a source builds itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
-    /// The sender's IP address and port.
-    pub from: SocketAddrV4,
-    /// The receiver's IP address and port.
-    pub to: SocketAddrV4,
-    /// The receiver's Ethernet address.
-    pub to_mac: MacAddress,
-    /// An 802.1Q tag: the VLAN (12 bits) and the priority (3 bits).
-    pub vlan: Option<(u16, u8)>,
-}
-
-impl Route {
-    /// The Ethernet, IPv4 and UDP headers for a datagram of `len` bytes. The UDP checksum is zero,
-    /// which IPv4 takes as absent.
-    ///
-    /// # Panics
-    /// If `len` is more than IPv4 carries, or the tag's fields are too wide.
-    pub fn headers(&self, from_mac: MacAddress, len: usize) -> Vec<u8> {
-        let udp = UdpHeader::without_ipv4_checksum(self.from.port(), self.to.port(), len)
-            .expect("the datagram fits UDP");
-        let (from, to) = (self.from.ip().octets(), self.to.ip().octets());
-        let mut ip = Ipv4Header::new(udp.length, 64, IpNumber::UDP, from, to)
-            .expect("the datagram fits IPv4");
-        ip.header_checksum = ip.calc_header_checksum();
-        let tag = self.vlan.map(|(id, priority)| SingleVlanHeader {
-            pcp: VlanPcp::try_new(priority).expect("a priority has 3 bits"),
-            drop_eligible_indicator: false,
-            vlan_id: VlanId::try_new(id).expect("a VLAN has 12 bits"),
-            ether_type: EtherType::IPV4,
-        });
-        let ethernet = Ethernet2Header {
-            source: from_mac.0,
-            destination: self.to_mac.0,
-            ether_type: if tag.is_some() { EtherType::VLAN_TAGGED_FRAME } else { EtherType::IPV4 },
-        };
-        let tag = tag.map_or(Vec::new(), |tag| tag.to_bytes().into());
-        [&ethernet.to_bytes()[..], &tag, &ip.to_bytes(), &udp.to_bytes()].concat()
-    }
-}
-
-impl Default for Route {
-    /// From and to the default port on loopback.
-    fn default() -> Self {
-        let loopback = SocketAddrV4::new(std::net::Ipv4Addr::LOCALHOST, super::DEFAULT_PORT);
-        Self { from: loopback, to: loopback, to_mac: MacAddress::default(), vlan: None }
     }
 }

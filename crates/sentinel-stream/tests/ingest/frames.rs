@@ -29,9 +29,10 @@ pub fn datagrams(geometry: Geometry, sequences: Range<u64>) -> Vec<Vec<u8>> {
     sequences.flat_map(of_image).collect()
 }
 
-pub fn ipv4_to(port: u16, datagram: &[u8]) -> Vec<u8> {
+/// An IPv4 packet from 192.0.2.`host`, with its checksums.
+pub fn udp(host: u8, port: u16, datagram: &[u8]) -> Vec<u8> {
     let mut packet = Vec::new();
-    PacketBuilder::ipv4([192, 0, 2, 1], [192, 0, 2, 2], 64)
+    PacketBuilder::ipv4([192, 0, 2, host], [192, 0, 2, 2], 64)
         .udp(9, port)
         .write(&mut packet, datagram)
         .unwrap();
@@ -39,7 +40,7 @@ pub fn ipv4_to(port: u16, datagram: &[u8]) -> Vec<u8> {
 }
 
 pub fn ipv4(datagram: &[u8]) -> Vec<u8> {
-    ipv4_to(DEFAULT_PORT, datagram)
+    udp(1, DEFAULT_PORT, datagram)
 }
 
 pub fn ipv6(datagram: &[u8]) -> Vec<u8> {
@@ -93,17 +94,18 @@ pub fn pcap(link: u32, frames: impl IntoIterator<Item = Vec<u8>>) -> NamedTempFi
     file(&pcap_bytes(link, 1 << 18, u32::to_le_bytes, (0..).zip(frames)))
 }
 
+pub fn block(kind: u32, words: &[u32], data: &[u8]) -> Vec<u8> {
+    let mut body = [bytemuck::cast_slice(words), data].concat();
+    body.resize(body.len().next_multiple_of(4), 0);
+    let len = (body.len() as u32 + 12).to_le_bytes();
+    [&kind.to_le_bytes()[..], &len, &body, &len].concat()
+}
+
 /// A pcapng section with these link types, and frames with their interface and time in nanoseconds.
 pub fn pcapng_bytes(
     links: &[u32],
     frames: impl IntoIterator<Item = (u32, u32, Vec<u8>)>,
 ) -> Vec<u8> {
-    let block = |kind: u32, words: &[u32], data: &[u8]| {
-        let mut body = [bytemuck::cast_slice(words), data].concat();
-        body.resize(body.len().next_multiple_of(4), 0);
-        let len = (body.len() as u32 + 12).to_le_bytes();
-        [&kind.to_le_bytes()[..], &len, &body, &len].concat()
-    };
     let mut bytes = block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]);
     for &link in links {
         // Option 9 of 1 byte says that times have 9 decimals.

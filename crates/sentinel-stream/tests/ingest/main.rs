@@ -1,8 +1,11 @@
 //! The pipeline from each input to finished images, on both backends.
 
 mod captures;
+mod formats;
 mod frames;
 mod network;
+mod pixels;
+mod replay;
 mod stages;
 
 use std::sync::atomic::AtomicBool;
@@ -27,6 +30,8 @@ fn main() {
     let has_namespaces = with_veth(1500, || ()).is_ok();
     let groups = [
         (stages::TESTS, true),
+        (pixels::TESTS, true),
+        (formats::TESTS, true),
         (captures::TESTS, true),
         (network::ON_LOOPBACK, true),
         (network::IN_A_NAMESPACE, has_namespaces),
@@ -73,7 +78,7 @@ fn assembling(
 }
 
 fn source(geometry: Geometry, batches: u64) -> Source {
-    Source { batches: Some(batches), ..Source::new(geometry) }
+    Source { count: Some(batches * geometry.images_per_batch() as u64), ..Source::new(geometry) }
 }
 
 fn send(source: &Source, destination: &Destination) -> Sent {

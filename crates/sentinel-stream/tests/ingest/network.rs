@@ -1,27 +1,32 @@
 //! Live inputs. Each test sends while the pipeline is not being polled, so the kernel's buffers
 //! hold the stream and nothing depends on timing.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::task::Poll;
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use sentinel_host::Backend;
-use sentinel_stream::input::{Ethernet, EthernetOptions, Udp, UdpOptions};
-use sentinel_stream::pipeline::{Pipeline, PipelineConfig};
+use sentinel_stream::format::{Detector, Sls};
+use sentinel_stream::input::{Ethernet, EthernetOptions, Input, Udp, UdpOptions};
+use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage, Survey};
 use sentinel_stream::source::{Destination, Faults, Source};
 use sentinel_stream::wire::{MacAddress, Reject, Route};
 use sentinel_stream::{Geometry, PixelOps};
-use sentinel_test_network::{RECEIVER, SENDER, with_veth};
+use sentinel_test_network::{RECEIVER, RECEIVER_MAC, SENDER, replace_veth, with_veth};
 
 use crate::{
-    Output, Test, assembling, assert_is_pattern, assert_says, config, send, small, source, tests,
+    Output, Test, assembling, assert_is_pattern, assert_says, bus, config, frames, send, small,
+    source, tests,
 };
 
 pub const ON_LOOPBACK: &[Test] = tests![
     udp_follows_a_source_that_restarts,
+    silence_is_known_even_if_it_is_read_late,
+    udp_follows_one_sender,
     udp_counts_what_the_kernel_drops,
     udp_names_a_larger_geometry,
     live_input_drops_whole_images_while_the_slots_are_held,
@@ -36,6 +41,11 @@ pub const IN_A_NAMESPACE: &[Test] = tests![
     udp_works_over_ipv6_and_multicast,
     a_small_mtu_is_named_at_either_end,
     raw_ethernet_says_which_privilege_it_needs,
+    frames_for_another_host_need_promiscuous_mode,
+    a_frame_that_nothing_has_checked_is_checked,
+    joined_datagrams_name_offload,
+    an_interface_that_is_removed_ends_the_stream,
+    two_ports_make_one_image_on_each_input,
 ];
 
 fn finish(mut pipeline: Pipeline<PixelOps>, geometry: Geometry) -> Output {
@@ -46,7 +56,12 @@ fn finish(mut pipeline: Pipeline<PixelOps>, geometry: Geometry) -> Output {
 fn udp_at(address: &str, interface: Option<&str>) -> (Udp, Destination) {
     let (address, interface) =
         (address.parse::<SocketAddr>().unwrap(), interface.map(String::from));
-    let options = UdpOptions { address, interface: interface.clone(), buffer_bytes: 1 << 20 };
+    let options = UdpOptions {
+        address,
+        interface: interface.clone(),
+        buffer_bytes: 1 << 20,
+        second_port: None,
+    };
     let input = Udp::open(&small(), &options).unwrap();
     let to = SocketAddr::new(address.ip(), input.address().unwrap().port());
     (input, Destination::Udp { to, interface })
@@ -119,17 +134,12 @@ fn a_live_image_times_out(backend: Backend) {
 }
 
 fn raw(interface: &str, vlan: Option<(u16, u8)>) -> Destination {
-    let route = Route { to_mac: MacAddress([2, 0, 0, 0, 0, 1]), vlan, ..Route::default() };
+    let route = Route { to_mac: MacAddress(RECEIVER_MAC), vlan, ..Route::default() };
     Destination::Ethernet { interface: interface.into(), route }
 }
 
 fn ring(geometry: Geometry, interface: &str, queues: usize, mebibytes: usize) -> Ethernet {
-    let options = EthernetOptions {
-        queues,
-        buffer_bytes: mebibytes << 20,
-        promiscuous: true,
-        ..Default::default()
-    };
+    let options = EthernetOptions { queues, buffer_bytes: mebibytes << 20, ..Default::default() };
     Ethernet::open(&geometry, interface, &options).unwrap()
 }
 
@@ -140,10 +150,10 @@ fn frames_cross_veth_tagged_or_not(backend: Backend) {
         let mut pipeline = assembling(backend, ring(geometry, RECEIVER, 1, 5), &config(geometry));
         let mut source = source(geometry, 1);
         for (batch, vlan) in (0..5).zip([None, Some((100, 2))].into_iter().cycle()) {
-            source.first_batch = batch;
+            source.first_image = 16 * batch;
             send(&source, &raw(SENDER, vlan));
             let images = pipeline.by_ref().take(16).map(Result::unwrap).inspect(assert_is_pattern);
-            assert!(images.map(|image| image.sequence).eq((16 * u64::from(batch)..).take(16)));
+            assert!(images.map(|image| image.sequence).eq((16 * batch..).take(16)));
             assert!(pipeline.poll(Duration::ZERO).unwrap().is_pending());
         }
         assert_eq!(pipeline.stats().kernel_drops, 0);
@@ -251,4 +261,129 @@ fn raw_ethernet_says_which_privilege_it_needs(_: Backend) {
         );
     };
     with_veth(1500, test).unwrap();
+}
+
+fn silence_is_known_even_if_it_is_read_late(backend: Backend) {
+    let (pipeline, destination) = over_udp(backend, &config(small()));
+    let source = source(small(), 1);
+    send(&source, &destination);
+    std::thread::sleep(Duration::from_millis(300));
+    send(&source, &destination);
+    assert_eq!(finish(pipeline, small()).expect(0..32).restarts, 1);
+}
+
+fn udp_follows_one_sender(backend: Backend) {
+    let (mut pipeline, Destination::Udp { to, .. }) = over_udp(backend, &config(small())) else {
+        unreachable!()
+    };
+    for (index, datagram) in frames::datagrams(small(), 0..8).iter().enumerate() {
+        // Each comes from a port of its own.
+        UdpSocket::bind("127.0.0.1:0").unwrap().send_to(datagram, to).unwrap();
+        let other = [&datagram[..38], &[index as u8; 1024]].concat();
+        UdpSocket::bind("127.0.0.2:0").unwrap().send_to(&other, to).unwrap();
+    }
+    pipeline.stop().unwrap();
+    assert_eq!(pipeline.by_ref().map(Result::unwrap).inspect(assert_is_pattern).count(), 8);
+    let notices = Vec::from_iter(
+        std::iter::from_fn(|| pipeline.next_notice()).map(|notice| notice.to_string()),
+    );
+    assert!(
+        notices.len() == 1 && notices[0].contains("another from 127.0.0.2 to 127.0.0.1"),
+        "{notices:?}"
+    );
+}
+
+fn frames_for_another_host_need_promiscuous_mode(backend: Backend) {
+    let test = || {
+        let route = Route { to_mac: MacAddress([2, 0, 0, 0, 0, 9]), ..Route::default() };
+        let [strict, promiscuous] = [false, true].map(|promiscuous| {
+            let options =
+                EthernetOptions { promiscuous, buffer_bytes: 1 << 20, ..Default::default() };
+            assembling(
+                backend,
+                Ethernet::open(&small(), RECEIVER, &options).unwrap(),
+                &config(small()),
+            )
+        });
+        send(&source(small(), 1), &Destination::Ethernet { interface: SENDER.into(), route });
+        assert_eq!(finish(strict, small()).expect_error("--promiscuous").delivered, 0);
+        finish(promiscuous, small()).expect(0..16);
+    };
+    with_veth(1500, test).unwrap();
+}
+
+fn a_frame_that_nothing_has_checked_is_checked(backend: Backend) {
+    let test = || {
+        let pipeline = assembling(backend, ring(small(), RECEIVER, 1, 1), &config(small()));
+        let socket =
+            socket2::Socket::new(socket2::Domain::PACKET, socket2::Type::RAW, None).unwrap();
+        let mut links =
+            nix::ifaddrs::getifaddrs().unwrap().filter(|entry| entry.interface_name == SENDER);
+        let link = links.find_map(|entry| entry.address?.as_link_addr().copied()).unwrap();
+        nix::sys::socket::bind(std::os::fd::AsRawFd::as_raw_fd(&socket), &link).unwrap();
+        for (index, datagram) in frames::datagrams(small(), 0..4).iter().enumerate() {
+            let mut frame = frames::ethernet(datagram);
+            frame[..6].copy_from_slice(&RECEIVER_MAC);
+            frame[500] ^= u8::from(index == 9);
+            socket.send(&frame).unwrap();
+        }
+        assert_eq!(
+            finish(pipeline, small()).expect([0, 1, 3]).packets.rejected(Reject::BadChecksum),
+            1
+        );
+    };
+    with_veth(1500, test).unwrap();
+}
+
+fn joined_datagrams_name_offload(backend: Backend) {
+    let test = || {
+        let raw = assembling(backend, ring(small(), "lo", 1, 1), &config(small()));
+        let by_socket = assembling(backend, udp_at("127.0.0.1:4096", None).0, &config(small()));
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        setsockopt(&socket, sockopt::UdpGsoSegment, &(38 + 1024)).unwrap();
+        socket.send_to(&frames::datagrams(small(), 0..4).concat(), "127.0.0.1:4096").unwrap();
+        finish(raw, small()).expect_error("offload");
+        finish(by_socket, small()).expect(0..4);
+    };
+    with_veth(1500, test).unwrap();
+}
+
+fn an_interface_that_is_removed_ends_the_stream(backend: Backend) {
+    let test = || {
+        let pipeline = assembling(backend, ring(small(), RECEIVER, 1, 1), &config(small()));
+        send(&source(small(), 1), &raw(SENDER, None));
+        replace_veth(1500).unwrap();
+        let stats =
+            Output::of(pipeline, small()).expect_error("the interface receiver was removed");
+        assert_eq!(stats.delivered, 16);
+    };
+    with_veth(1500, test).unwrap();
+}
+
+fn two_ports_make_one_image_on_each_input(backend: Backend) {
+    let test = || {
+        let (bus, unknown) =
+            (bus(backend), Sls { two_ports: true, rows: Some(64), ..Sls::default() });
+        let (second_port, buffer_bytes) = (Some(4097), 8 << 20);
+        let udp =
+            Udp::open(&unknown, &UdpOptions { second_port, buffer_bytes, ..Default::default() });
+        let options =
+            EthernetOptions { second_port, buffer_bytes, queues: 2, ..Default::default() };
+        let inputs: [Box<dyn Input>; 2] =
+            [Box::new(udp.unwrap()), Box::new(Ethernet::open(&unknown, "lo", &options).unwrap())];
+        let module = Source {
+            count: Some(10),
+            ..Source::new(Sls { detector: Some(Detector::Jungfrau), ..unknown })
+        };
+        send(&module, &Destination::Udp { to: Route::default().to.into(), interface: None });
+        for input in inputs {
+            let config = PipelineConfig { images: Some(10), window: Some(8), ..Default::default() };
+            let mut survey = Survey::new(&bus, input, Box::new(unknown), &config).unwrap();
+            survey.wait().unwrap();
+            let images =
+                Pipeline::after(survey, &bus, Stage::assemble()).unwrap().map(Result::unwrap);
+            assert!(images.inspect(assert_is_pattern).map(|image| image.sequence).eq(1..11));
+        }
+    };
+    with_veth(9000, test).unwrap();
 }

@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use sentinel_host::{Backend, Bus, Config, Memory};
-use sentinel_pixels::{Assemble, Fragments, Span};
+use sentinel_pixels::{Assemble, Fragments};
 use sentinel_stream::input::Generated;
 use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage, bus_config};
 use sentinel_stream::slots::SlotPool;
@@ -147,7 +147,7 @@ fn an_image_whose_handler_failed_is_not_delivered(backend: Backend) {
         commands += 1;
         if commands == 4 {
             // The handler divides by this.
-            span = Span { fragment_pixels: 0, ..span };
+            span = span.cut(0, 16);
         }
         queue.submit(Assemble { packets, span, image })
     });

@@ -1,0 +1,145 @@
+//! Packets that do not fit the stream, but agree with each other.
+
+use std::collections::BTreeMap;
+
+use super::coverage::Coverage;
+use super::identity::Flows;
+use super::window::bytes_of;
+use super::{Arrival, FEW, NEAR, QUORUM};
+use crate::format::{Kind, Layout};
+
+/// What a candidate would be, if it were followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    /// The first stream, or a run in another epoch.
+    NewEpoch,
+    /// The stream, after more images than the window has room for.
+    Jump,
+    /// A run in the same epoch, whose ids have gone back.
+    Return { after_silence: bool },
+}
+
+/// A packet whose payload the caller keeps in `cell`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Held {
+    pub packet: Arrival,
+    pub cell: usize,
+}
+
+#[derive(Debug, Default)]
+struct Image {
+    coverage: Coverage,
+    packets: usize,
+    has_leader: bool,
+    is_supported: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Candidate {
+    pub claim: Claim,
+    pub epoch: u64,
+    pub flows: Flows,
+    pub held: Vec<Held>,
+    images: BTreeMap<u64, Image>,
+    /// Its distinct packets that only its claim explains, and when the latest came.
+    support: usize,
+    pub supported_at: u64,
+    /// The whole images among those: how many, the first, and the packets of the largest.
+    whole: u64,
+    first_whole: Option<u64>,
+    whole_packets: usize,
+    /// Packets of the followed stream since its first.
+    pub against: usize,
+    /// The turns of its first and latest packets, among all that have been held.
+    pub turns: (u64, u64),
+    /// Whether it holds packets that would also fit the followed stream.
+    pub delays_the_stream: bool,
+}
+
+impl Candidate {
+    pub fn new(claim: Claim, packet: &Arrival, turn: u64) -> Self {
+        Self {
+            claim,
+            epoch: packet.piece.epoch,
+            flows: Flows::default(),
+            held: Vec::new(),
+            images: BTreeMap::new(),
+            support: 0,
+            supported_at: packet.time,
+            whole: 0,
+            first_whole: None,
+            whole_packets: 0,
+            against: 0,
+            turns: (turn, turn),
+            delays_the_stream: false,
+        }
+    }
+
+    pub fn latest(&self) -> &Arrival {
+        &self.held.last().expect("a candidate starts with a packet").packet
+    }
+
+    pub fn has_support(&self) -> bool {
+        self.support > 0
+    }
+
+    /// Whether it has an image that timed out before this packet came for it.
+    pub fn is_stale_for(&self, packet: &Arrival, timeout: u64) -> bool {
+        packet.time.saturating_sub(self.latest().time) > timeout
+            && self.images.contains_key(&packet.piece.image)
+    }
+
+    pub fn add(&mut self, held: Held, supports: bool, turn: u64, layout: &Layout) {
+        let Arrival { flow, piece, time, .. } = held.packet;
+        self.flows.add(flow);
+        self.held.push(held);
+        self.turns.1 = turn;
+        let image = self.images.entry(piece.image).or_default();
+        let is_new = match piece.kind {
+            Kind::Pixels => image.coverage.insert(bytes_of(&piece)).is_ok(),
+            _ => !std::mem::replace(&mut image.has_leader, true),
+        };
+        if !is_new {
+            return;
+        }
+        image.packets += 1;
+        if supports {
+            image.is_supported = true;
+            (self.support, self.supported_at) = (self.support + 1, time);
+        }
+        if image.is_supported
+            && image.coverage.bytes() as usize == layout.bytes()
+            && image.has_leader == layout.has_leaders
+        {
+            self.whole += 1;
+            self.whole_packets = self.whole_packets.max(image.packets);
+            self.first_whole.get_or_insert(piece.image);
+        }
+    }
+
+    /// Whether it is more than a few strays. `is_full` says that no more packets can be held.
+    pub fn is_proven(&self, is_full: bool) -> bool {
+        let has_image = self.whole_packets >= 2 || self.whole >= FEW;
+        let fills_the_hold = is_full && self.support >= QUORUM.max(self.held.len() / 2);
+        match self.claim {
+            Claim::NewEpoch | Claim::Jump => has_image || self.support >= QUORUM,
+            Claim::Return { after_silence: true } => has_image || fills_the_hold,
+            Claim::Return { after_silence: false } => self.whole >= NEAR || fills_the_hold,
+        }
+    }
+
+    /// The id of an early image that is surely no stray's.
+    pub fn sure_id(&self) -> u64 {
+        let start = &self.held[..self.held.len().min(QUORUM)];
+        let mut ids: Vec<_> = start.iter().map(|held| held.packet.piece.image).collect();
+        ids.sort_unstable();
+        let median = ids[(ids.len() - 1) / 2];
+        self.first_whole
+            .filter(|_| self.whole_packets >= 2 && self.held.len() < QUORUM)
+            .unwrap_or(median)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        self.images.keys().copied()
+    }
+}
