@@ -55,8 +55,8 @@ pub mod wire;
 pub use atomic::{Atomic, AtomicInteger, AtomicNumber};
 pub use bytemuck::{self, Pod, Zeroable};
 pub use command::{
-    Argument, Atomics, Command, Handler, In, InOut, List, MAX_ARGUMENT_BYTES, MAX_DATA_BYTES,
-    MAX_LEN, MAX_REPLY_BYTES, Nop, Out, Owned, Returns, Share,
+    Argument, Atomics, Command, Handler, In, InOut, InOwn, List, MAX_ARGUMENT_BYTES,
+    MAX_DATA_BYTES, MAX_LEN, MAX_REPLY_BYTES, Nop, Out, Owned, ReadShare, Returns, Share,
 };
 pub use command::{Matrix, Rows, Tile, Tiles};
 pub use element::{Wide, Widen};

@@ -94,6 +94,8 @@ pub struct HandlerInfo {
     pub has_slices: bool,
     /// Whether they have an [`Out`](crate::Out).
     pub has_result: bool,
+    /// Whether its reply combines every lane's.
+    pub combines: bool,
     /// Its scope.
     pub scope: Kind,
     /// The size of the scratch memory that it declares.
@@ -118,10 +120,11 @@ impl HandlerInfo {
             reply_bytes: size_of::<R>(),
             has_slices: H::SLICES > 0,
             has_result: H::RESULTS > 0,
+            combines: H::COMBINE.is_some(),
             scope: layout.kind,
             scratch_bytes: <H::Scope as Scope>::SCRATCH_BYTES,
             fields: H::FINGERPRINT,
-            reply: Fingerprint::of::<R>(),
+            reply: Fingerprint::of::<R>().number(H::COMBINE.is_some() as u64),
         }
     }
 

@@ -14,7 +14,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, MAX_LEN};
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, InOwn, MAX_LEN};
 
 use allocation::Allocation;
 pub(crate) use pool::Pool;
@@ -121,6 +121,12 @@ impl<T: Pod, M> Buffer<T, M> {
     #[inline(always)]
     pub fn read(&self) -> In<'_, T> {
         self.slice(..).read()
+    }
+
+    /// As [`Slice::read_own`].
+    #[inline(always)]
+    pub fn read_own(&self) -> InOwn<'_, T> {
+        self.slice(..).read_own()
     }
 
     /// As [`SliceMut::write`].

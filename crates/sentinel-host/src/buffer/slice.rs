@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 use sentinel_kernel::internal::Extent;
-use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, MAX_LEN};
+use sentinel_kernel::{AtomicNumber, Atomics, In, InOut, InOwn, MAX_LEN};
 
 use super::allocation::Allocation;
 use super::transfer::{Direction, Transfer};
@@ -134,6 +134,13 @@ impl<'a, T: Pod, M> Slice<'a, T, M> {
     pub fn read(self) -> In<'a, T> {
         // SAFETY: the borrow keeps out writes until the command is submitted, and the tracker after.
         unsafe { In::from_extent(self.extent()) }
+    }
+
+    /// A handle through which each lane of a command reads its own elements.
+    #[inline(always)]
+    pub fn read_own(self) -> InOwn<'a, T> {
+        // SAFETY: as in `read`.
+        unsafe { InOwn::from_extent(self.extent()) }
     }
 
     /// Copies the elements out, once the commands that write the buffer have finished.

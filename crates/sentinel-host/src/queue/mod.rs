@@ -1,6 +1,7 @@
 //! Submitting commands and waiting for them.
 
 mod data;
+mod hazards;
 mod producer;
 mod send;
 mod wave;

@@ -10,6 +10,7 @@ use sentinel_kernel::internal::Extent;
 use sentinel_kernel::wire::{Control, Kind, MAX_QUEUES};
 
 use super::data::Arenas;
+use super::hazards::Hazards;
 use crate::buffer::Origin;
 use crate::completion::Ticket;
 use crate::error::{Error, Result};
@@ -31,6 +32,8 @@ pub struct Producer {
     process: Process,
     /// The blocks of the bus.
     pub blocks: u32,
+    /// What its grid commands have used since their last barrier.
+    pub(super) hazards: Hazards,
     /// Where the search for a free reply cell starts.
     pub next_reply: usize,
     pub arenas: Arenas,
@@ -53,6 +56,7 @@ impl Producer {
             limit: 0,
             process: kernel.heap.process,
             blocks: kernel.config.blocks,
+            hazards: Hazards::new(),
             next_reply: 0,
             kernel,
             needs: [0; MAX_QUEUES],

@@ -59,7 +59,11 @@ impl Producer {
                 "the table's handler has another reply type"
             )
         };
-        let control = T::HANDLER.control.for_blocks(self.blocks).with(flags);
+        let mut control = T::HANDLER.control.for_blocks(self.blocks);
+        let spans_blocks = const { T::HANDLER.control.is(Kind::Grid) } && self.blocks > 1;
+        if !spans_blocks {
+            control = control.with(flags);
+        }
         let has_data = C::SLICES + C::RESULTS > 0;
         let placed =
             if has_data { self.place(&command, control, when_full)? } else { Placed::default() };
@@ -86,6 +90,16 @@ impl Producer {
             command
                 .track(&mut |extent, access| self.stamp(extent, access.writes, control.packets()));
             cursor = self.ring.cursor();
+        }
+        // A traced command ends with a barrier, so that its span covers every block.
+        if spans_blocks && !self.queue().trace.is_on() {
+            let positions = cursor.head..cursor.head + u64::from(control.packets());
+            if self
+                .hazards
+                .admit(positions, T::HANDLER.combines, |mut each| command.track(&mut each))
+            {
+                control = control.with(Control::JOINED);
+            }
         }
         let encode = |words: &mut [u32]| {
             let mut encoder = Encoder::new(words, placed.addresses);

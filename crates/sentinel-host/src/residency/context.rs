@@ -4,7 +4,9 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
-use sentinel_kernel::wire::{BlockState, Context, Link, QueueEntry, Settings, Signals};
+use sentinel_kernel::wire::{
+    BlockState, Context, Link, MAX_QUEUES, Part, QueueEntry, Settings, Signals,
+};
 
 use crate::backend::Backend;
 use crate::config::Config;
@@ -43,6 +45,9 @@ impl LaunchContext {
                 signals: Link::new(context.signals.address()),
                 block_states: Link::new(
                     heap.permanent_on_device(blocks as usize * size_of::<BlockState>())?,
+                ),
+                parts: Link::new(
+                    heap.permanent_on_device(blocks as usize * size_of::<[Part; MAX_QUEUES]>())?,
                 ),
                 state: Link::new(context.state),
                 blocks: blocks.into(),

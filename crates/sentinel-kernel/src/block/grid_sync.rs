@@ -1,47 +1,49 @@
-//! One block's membership of a launch: joining, barriers across blocks, and leaving.
+//! One block's membership of a launch: joining, runs of grid commands, barriers, and leaving.
 //!
 //! Other kernels may hold SMs, so a launch never assumes that all its blocks have started. The first
 //! waits briefly for the rest, and those present do all the work.
+//!
+//! Any block may stop after any step, and then the others do too. So a barrier can fail.
 
+use super::messages::SharedBool;
+use super::packets::Buffers;
 use crate::arch::{self, SharedCell};
-use crate::wire::{GridState, Launch, Link, MAX_QUEUES};
+use crate::wire::{Control, GridState, Launch, Link, MAILBOX, MAX_QUEUES, Ring};
 
-/// In [`GridState::started`]: too late to join. In [`GridState::news`]: a block has left, so all must.
-const CLOSED: u64 = 1 << 63;
+/// In [`GridState::started`]: too late to join.
+const TOO_LATE: u64 = 1 << 63;
 
-/// What the blocks tell each other at a barrier. It holds for all if it holds for any.
-///
-/// It is the part of the barrier's counter above the arrivals, and counts blocks in two fields.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Verdict(u32);
+/// In [`GridState::barrier`]: the blocks that have stopped.
+const STOPPED: u64 = 0xffff;
+/// Above those: a command has a fault on record.
+const FAULTED: u64 = 1 << 16;
+/// In the high half, which wraps: one arrival.
+const ARRIVAL: u64 = 1 << 32;
 
-impl Verdict {
-    pub const GO_ON: Self = Self(0);
-
-    #[inline(always)]
-    pub fn new(leaving: bool, faulted: bool) -> Self {
-        Self(u32::from(leaving) | u32::from(faulted) << 16)
-    }
-
-    #[inline(always)]
-    pub fn leaving(self) -> bool {
-        self.0 & 0xffff != 0
-    }
-
-    #[inline(always)]
-    pub fn faulted(self) -> bool {
-        self.0 >> 16 != 0
-    }
+/// Packets of one queue, from a grid command on, which its block has the others go through too.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub queue: u32,
+    /// The queue's position after it.
+    pub end: u64,
+    pub packets: u32,
+    /// It is one command, of which a block may have several parts to run, or none.
+    pub by_parts: bool,
 }
 
 /// What the other blocks want of this one.
-#[derive(PartialEq)]
 pub enum News {
     Nothing,
-    /// One of them has announced a run of grid commands.
-    Run,
-    /// One of them has left.
+    /// One of them has announced this.
+    Run(Run),
+    /// One of them has stopped.
     Closed,
+}
+
+/// A barrier that has been passed.
+pub struct Passed {
+    /// Whether a command before it may have failed, in any block.
+    pub faulted: bool,
 }
 
 /// A block's place among the others.
@@ -50,10 +52,17 @@ pub struct GridSync {
     state: SharedCell<Link<GridState>>,
     pub rank: SharedCell<u32>,
     pub present: SharedCell<u32>,
-    /// The runs that it has joined.
-    runs: SharedCell<u32>,
-    /// The barriers that it has reached.
-    turn: SharedCell<u32>,
+    /// The mailbox's position after the last run that this block is through with.
+    mail: SharedCell<u32>,
+    /// The arrivals that complete its latest barrier.
+    arrivals: SharedCell<u32>,
+    /// The queue of the run that it follows.
+    pub followed: SharedCell<u32>,
+    /// Whether several blocks have queues, and so may want to lead.
+    pub contested: SharedBool,
+    /// Whether its workers can start a run with no help from the lead.
+    pub ready: SharedBool,
+    stopped: SharedBool,
 }
 
 impl GridSync {
@@ -64,26 +73,30 @@ impl GridSync {
         let (mut rank, mut present) = (0, 1);
         if settings.blocks > 1 {
             rank = state.started.add(1);
-            if rank & CLOSED != 0 {
+            if rank & TOO_LATE != 0 {
                 return false;
             }
             if rank == 0 {
-                let deadline = arch::now() + settings.patience_ns;
+                let (deadline, [.., mail]) = (arch::now() + settings.patience_ns, state.run.load());
                 while state.started.load() < settings.blocks && arch::now() < deadline {
                     arch::spin();
                 }
-                state.present.release(state.started.raise(CLOSED));
+                state.present.release(u64::from(mail) << 32 | state.started.raise(TOO_LATE));
             }
-            while state.present.acquire() == 0 {
+            present = state.present.acquire();
+            while present == 0 {
                 arch::spin();
+                present = state.present.acquire();
             }
-            present = state.present.load();
         }
         self.state.set(Link::within(state));
         self.rank.set(rank as u32);
         self.present.set(present as u32);
-        self.runs.set(0);
-        self.turn.set(0);
+        self.mail.set((present >> 32) as u32);
+        self.arrivals.set(0);
+        self.contested.set(present as u32 > 1 && launch.queues > 1);
+        self.ready.set(false);
+        self.stopped.set(false);
         true
     }
 
@@ -99,12 +112,27 @@ impl GridSync {
 
     #[inline(always)]
     pub fn news(&self) -> News {
-        // Relaxed, since an acquire would keep emptying the workers' L1.
-        match if self.alone() { 0 } else { self.state().news.load() } {
-            news if news & CLOSED != 0 => News::Closed,
-            news if news as u32 != self.runs.get() => News::Run,
-            _ => News::Nothing,
+        if self.alone() {
+            return News::Nothing;
         }
+        // Relaxed, since an acquire would keep emptying the workers' L1.
+        let ([low, high, about, mail], closed) = (self.state().run.load(), self.is_closed());
+        match mail.wrapping_sub(self.mail.get()) {
+            _ if closed => News::Closed,
+            0 => News::Nothing,
+            packets => News::Run(Run {
+                queue: about >> 1,
+                end: u64::from(high) << 32 | u64::from(low),
+                packets,
+                by_parts: about & 1 != 0,
+            }),
+        }
+    }
+
+    /// Whether a block that is busy with a queue should look at the news.
+    #[inline(always)]
+    pub fn is_called(&self) -> bool {
+        self.contested.get() && !matches!(self.news(), News::Nothing)
     }
 
     /// Notes that this block has had its first turn, or needs none.
@@ -124,64 +152,131 @@ impl GridSync {
     /// Claims the right to lead a run.
     #[inline(always)]
     pub fn try_lock(&self) -> bool {
-        self.state().lock.raise(1) == 0
+        !self.contested.get() || self.state().lock.raise(1) == 0
     }
 
     #[inline(always)]
     pub fn unlock(&self) {
-        self.state().lock.release(0);
-    }
-
-    /// Announces the run that the mailbox now holds.
-    #[inline(always)]
-    pub fn announce(&self) {
-        self.state().news.signal(1);
-    }
-
-    /// Waits until every block is ready for the current run. Fails if one has left instead.
-    ///
-    /// All who wait get the same answer: the first block to leave either never comes here, or has
-    /// been through the whole run with everyone.
-    #[inline(always)]
-    pub fn join(&self) -> bool {
-        self.runs.set(self.runs.get().wrapping_add(1));
-        self.barrier(|| Verdict::GO_ON, true).is_some()
-    }
-
-    /// Waits until every block has finished a command. `own` is asked as late as possible.
-    #[inline(always)]
-    pub fn meet(&self, own: impl FnOnce() -> Verdict) -> Verdict {
-        self.barrier(own, false).unwrap_or(Verdict::GO_ON)
-    }
-
-    #[inline(always)]
-    fn barrier(&self, own: impl FnOnce() -> Verdict, may_fail: bool) -> Option<Verdict> {
-        let (state, turn, present) = (self.state(), self.turn.get(), self.present.get());
-        let counter = |turn: u32| &state.barriers[turn as usize % state.barriers.len()];
-        counter(turn).signal(u64::from(own().0) << 32 | 1);
-        self.turn.set(turn.wrapping_add(1));
-        // Everyone has left the barrier before the last, whose counter serves the one after the next.
-        if self.rank.get() == 0 {
-            counter(turn.wrapping_add(2)).store(0);
+        if self.contested.get() {
+            self.state().lock.release(0);
         }
-        loop {
-            let total = counter(turn).acquire();
-            if total as u32 == present {
-                return Some(Verdict((total >> 32) as u32));
+    }
+
+    /// The mailbox, and the position in it of the current or next run.
+    #[inline(always)]
+    pub fn mailbox(&self) -> (Ring, u64) {
+        (Ring::new(Link::within(&self.state().mailbox[0]), MAILBOX), self.mail.get().into())
+    }
+
+    /// Announces a run whose packets start at `start`, on `thread` out `of` as many that all call this.
+    ///
+    /// Every unit has a tag, so they need no order among them. The shortcut leaves out the release as
+    /// well, since the block has made one for the host after all that it wrote.
+    #[inline(always)]
+    pub fn announce(&self, run: Run, packets: &Buffers, start: u32, thread: u32, of: u32) {
+        let ((mailbox, mail), mut unit) = (self.mailbox(), thread);
+        while unit < 4 * run.packets {
+            let (position, quarter) = (mail + u64::from(unit / 4), unit as usize % 4);
+            let [a, b, c, control] = packets.at(start + unit / 4).0[quarter].get().0;
+            let tag = control & !Control::LAP | mailbox.lap(position);
+            mailbox.slot(position).units[quarter].store([a, b, c, tag]);
+            unit += of;
+        }
+        if thread == 0 {
+            if arch::is_strict() {
+                arch::system_fence();
             }
-            if may_fail && state.news.load() & CLOSED != 0 {
+            let (about, end) = (run.queue << 1 | u32::from(run.by_parts), run.end);
+            let mail = (mail as u32).wrapping_add(run.packets);
+            self.state().run.store([end as u32, (end >> 32) as u32, about, mail]);
+        }
+    }
+
+    /// Acquires what the leader had seen when it announced the current run.
+    #[inline(always)]
+    pub fn acquire_run(&self) {
+        self.state().run.acquire_if(true, &mut [0; 4]);
+    }
+
+    /// Notes that this block is through with a run. Its leader never arrives at the last barrier.
+    #[inline(always)]
+    pub fn end_run(&self, packets: u32) {
+        self.mail.set(self.mail.get().wrapping_add(packets));
+        self.arrivals.set(self.arrivals.get().wrapping_sub(1));
+    }
+
+    /// Arrives at a barrier, after all that this block has written.
+    #[inline(always)]
+    pub fn arrive(&self) {
+        self.state().barrier.signal(ARRIVAL);
+    }
+
+    /// Turns to the next barrier, and gives the arrivals that complete it.
+    #[inline(always)]
+    pub fn next_barrier(&self) -> u32 {
+        let arrivals = self.arrivals.get().wrapping_add(self.present.get());
+        self.arrivals.set(arrivals);
+        arrivals
+    }
+
+    /// Waits at the next barrier for every other block. Fails if one has stopped instead.
+    ///
+    /// A leader that has not `arrived` keeps the others waiting until it does.
+    #[inline(always)]
+    pub fn wait(&self, arrived: bool) -> Option<Passed> {
+        let (barrier, arrivals) = (&self.state().barrier, self.next_barrier());
+        let arrivals = arrivals.wrapping_sub((!arrived).into());
+        loop {
+            let word = barrier.acquire();
+            if ((word / ARRIVAL) as u32).wrapping_sub(arrivals) as i32 >= 0 {
+                return Some(Passed { faulted: word & FAULTED != 0 });
+            }
+            if word & STOPPED != 0 {
                 return None;
             }
             arch::spin();
         }
     }
 
-    /// Tells the other blocks to leave too.
+    /// Tells whichever block leads a run that a command has a fault on record.
+    #[inline(always)]
+    pub fn note_fault(&self) {
+        self.state().barrier.raise(FAULTED);
+    }
+
+    #[inline(always)]
+    pub fn has_faults(&self) -> bool {
+        self.state().barrier.acquire() & FAULTED != 0
+    }
+
+    /// For the leader, once its run is over and it has taken the faults.
+    #[inline(always)]
+    pub fn forget_faults(&self) {
+        if self.has_faults() {
+            self.state().barrier.signal(FAULTED.wrapping_neg());
+        }
+    }
+
+    /// Says that this block runs no more commands, and has the others stop too.
     #[inline(always)]
     pub fn close(&self) {
-        if !self.alone() {
-            self.state().news.raise(CLOSED);
+        if !self.alone() && !self.stopped.get() {
+            self.stopped.set(true);
+            self.state().closed.store(1);
+            self.state().barrier.signal(1);
         }
+    }
+
+    /// Whether any block has.
+    #[inline(always)]
+    pub fn is_closed(&self) -> bool {
+        self.state().closed.load() != 0
+    }
+
+    /// Whether every block has, this one included.
+    #[inline(always)]
+    pub fn all_closed(&self) -> bool {
+        self.alone() || self.state().barrier.acquire() & STOPPED == u64::from(self.present.get())
     }
 }
 
@@ -192,20 +287,10 @@ pub fn depart(launch: Launch) {
     let context = launch.context.get();
     let (settings, state) = (&context.settings, &context.grid);
     if state.gone.add(1) + 1 == settings.blocks {
-        let [a, b, c, d] = &state.barriers;
-        let words = [
-            &state.started,
-            &state.present,
-            &state.served,
-            &state.gone,
-            &state.lock,
-            &state.news,
-            a,
-            b,
-            c,
-            d,
-        ];
-        words.iter().for_each(|word| word.store(0));
+        let GridState { started, present, served, gone, lock, closed, barrier, .. } = state;
+        [started, present, served, gone, lock, closed, barrier]
+            .iter()
+            .for_each(|word| word.store(0));
         if context.positions[launch.goal_queue as usize % MAX_QUEUES].load() < launch.goal {
             context.repeats.add(1);
         } else {

@@ -23,7 +23,7 @@ pub struct LaneContext {
     pub(crate) lane: u32,
     /// Lanes in a block.
     pub(crate) lanes: u32,
-    /// The block that it is running, in a grid command.
+    /// The part that it is running, in a grid command.
     pub(crate) block: u32,
     pub(crate) blocks: u32,
     pub(crate) scratch_bytes: u32,

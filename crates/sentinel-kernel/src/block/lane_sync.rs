@@ -142,10 +142,11 @@ fn diverged_in_block(place: Place, site: u32) -> ! {
 
 #[inline(never)]
 fn record(incident: Incident, site: u32) {
-    let BlockMemory { lead, workers, .. } = block_memory();
-    lead.faults.get().get().record(workers.running(lane()).get().at(), incident, site);
-    workers.alarm.raise(FAULTED);
-    workers.faulted.raise(1);
+    let memory = block_memory();
+    let (queue, position) = memory.origin_of(memory.workers.running(lane()).get().at());
+    memory.context().unfinished(queue).faults.record(position, incident, site);
+    memory.workers.alarm.raise(FAULTED);
+    memory.grid.note_fault();
 }
 
 /// Exits without the other lanes knowing yet. They finish the step, if they can, and follow.

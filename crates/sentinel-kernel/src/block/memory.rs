@@ -4,12 +4,11 @@
 use core::mem::offset_of;
 
 use super::grid_sync::GridSync;
-use super::messages::{Order, Report, Request, Running, SharedBool, Survey, Tracing};
+use super::messages::{Order, Report, Request, Running, Survey, Tracing};
 use super::packets::{Buffers, SharedPacket, element};
 use crate::arch::{self, ProgressWord, SharedCell, SharedFlag};
 use crate::wire::{
-    BlockFaults, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, OUTBOX_LANES, Signals, Status,
-    WARP,
+    Context, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, OUTBOX_LANES, Signals, Status, WARP,
 };
 
 /// The lead's own state comes first, after a gap that keeps its address from being null.
@@ -56,6 +55,21 @@ pub struct BlockMemory {
     pub grid: GridSync,
 }
 
+impl BlockMemory {
+    #[inline(always)]
+    pub fn context(&self) -> &'static Context {
+        self.lead.launch.get().context.get()
+    }
+
+    /// The queue and the position of the packet at `at` in the current order.
+    #[inline(always)]
+    pub fn origin_of(&self, at: u32) -> (u32, u64) {
+        let order = self.lead.order.get();
+        let queue = if order.has(Order::FOLLOWS) { &self.grid.followed } else { &self.lead.queue };
+        (queue.get(), self.lead.report.get().position - u64::from(order.end() - at))
+    }
+}
+
 #[repr(C)]
 pub struct FromLead {
     pub order: SharedCell<Order>,
@@ -64,8 +78,6 @@ pub struct FromLead {
     pub tracing: SharedCell<Tracing>,
     /// Where lane 0 shows the lead how far the order has got.
     pub progress: SharedCell<Link<ProgressWord>>,
-    /// Where the workers record faults: in a grid command, with the leading block.
-    pub faults: SharedCell<Link<BlockFaults>>,
     pub launch: SharedCell<Launch>,
     /// The launch's, from 1.
     pub number: SharedCell<u64>,
@@ -112,12 +124,8 @@ pub struct FromWorkers {
     pub unread: SharedFlag,
     /// [`FAULTED`](super::FAULTED) and [`LEFT`](super::LEFT).
     pub alarm: SharedFlag,
-    /// Not 0 if the current grid command has failed in this block. Only workers look at it.
-    pub faulted: SharedFlag,
     /// Where the workers go on after lane 0 has run alone.
     pub resume: SharedCell<u32>,
-    /// Whether the blocks have agreed to leave in the middle of a run of grid commands.
-    pub parted: SharedBool,
 }
 
 /// What the warps bring to one barrier.

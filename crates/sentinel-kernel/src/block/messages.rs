@@ -40,7 +40,7 @@ impl SharedBool {
 pub struct Order {
     /// The first packet and, in the high half, the end.
     range: u32,
-    /// The flags below, then this block's rank and the blocks present, 12 bits each.
+    /// The flags below, and above them the part.
     mode: u32,
     /// After this, the workers leave at the end of a step.
     pub deadline: u64,
@@ -51,17 +51,20 @@ impl Order {
     pub const LONE: u32 = 1;
     /// The workers record when each command runs.
     pub const TRACED: u32 = 2;
+    /// A run that another block leads.
+    pub const FOLLOWS: u32 = 4;
+    /// One part of one grid command, for which the lead deals with the other blocks.
+    pub const PART: u32 = 8;
 
-    /// An order for this block alone: rank 0, of one present.
     #[inline(always)]
     pub const fn new(start: u32, end: u32, flags: u32, deadline: u64) -> Self {
-        Self { range: start | end << 16, mode: flags | 1 << 20, deadline }
+        Self { range: start | end << 16, mode: flags, deadline }
     }
 
-    /// For a grid command, of which the workers run the blocks from `rank` on, in steps of `present`.
+    /// Has the workers run this part of each grid command, and not the first.
     #[inline(always)]
-    pub fn shared_among(self, rank: u32, present: u32) -> Self {
-        Self { mode: self.mode & 0xff | rank << 8 | present << 20, ..self }
+    pub fn for_part(self, part: u32) -> Self {
+        Self { mode: self.mode | part << 8, ..self }
     }
 
     #[inline(always)]
@@ -80,13 +83,8 @@ impl Order {
     }
 
     #[inline(always)]
-    pub fn rank(self) -> u32 {
-        self.mode >> 8 & 0xfff
-    }
-
-    #[inline(always)]
-    pub fn present(self) -> u32 {
-        self.mode >> 20
+    pub fn part(self) -> u32 {
+        self.mode >> 8
     }
 }
 
@@ -95,6 +93,7 @@ impl Order {
 #[repr(C, align(16))]
 pub struct Report {
     pub completed: Link<HostWord>,
+    /// The queue's position after the order, lone or not.
     pub position: u64,
 }
 

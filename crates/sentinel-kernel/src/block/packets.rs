@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::arch::SharedCell;
-use crate::wire::{BUFFERED, Control, UNIT_WORDS};
+use crate::wire::{BUFFERED, Control, Kind, UNIT_WORDS};
 
 /// A packet in registers.
 #[derive(Clone, Copy)]
@@ -82,6 +82,15 @@ impl Buffers {
     #[inline(always)]
     pub fn control(&self, at: u32) -> Control {
         self.at(at).get().control()
+    }
+
+    /// The first grid command from `at` on, or `end`.
+    #[inline(always)]
+    pub fn next_grid_command(&self, mut at: u32, end: u32) -> u32 {
+        while at < end && !self.control(at).is(Kind::Grid) {
+            at += 1;
+        }
+        at
     }
 }
 

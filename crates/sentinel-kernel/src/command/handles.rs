@@ -5,7 +5,7 @@ use core::slice;
 
 use bytemuck::Pod;
 
-use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint, Partition, Share};
+use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint, Partition, ReadShare, Share};
 use crate::{Atomic, AtomicNumber, Scope};
 
 macro_rules! handle {
@@ -79,6 +79,13 @@ handle!(
     In, Pod, writes: false, WHOLE
 );
 handle!(
+    /// A buffer of which each lane reads only the elements that it would own in an [`InOut`].
+    ///
+    /// Unlike an [`In`], it can follow or precede a grid command that writes the buffer with no barrier
+    /// across blocks.
+    InOwn, Pod, writes: false, LANES
+);
+handle!(
     /// A buffer whose elements are shared out among the lanes, each to read and write its own.
     InOut, Pod, writes: true, LANES
 );
@@ -94,6 +101,14 @@ impl<T> Clone for In<'_, T> {
 }
 
 impl<T> Copy for In<'_, T> {}
+
+impl<T> Clone for InOwn<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for InOwn<'_, T> {}
 
 impl<T> Clone for Atomics<'_, T> {
     fn clone(&self) -> Self {
@@ -112,6 +127,19 @@ impl<'a, T: Pod> In<'a, T> {
     {
         // SAFETY: a scope exists only while its command runs, and then nothing writes these.
         unsafe { slice::from_raw_parts(self.elements(), self.len()) }
+    }
+}
+
+impl<'a, T: Pod> InOwn<'a, T> {
+    /// This lane's elements: lane `i` of `n` reads `i`, `i + n`, `i + 2n` and so on.
+    #[inline(always)]
+    pub fn share<'s>(self, lanes: &'s impl Scope) -> ReadShare<'s, T>
+    where
+        'a: 's,
+    {
+        let (lane, count) = lanes.place();
+        // SAFETY: until a barrier across blocks, only this lane can write these, in a later command.
+        unsafe { ReadShare::new(self.elements(), self.len(), lane, count) }
     }
 }
 

@@ -9,6 +9,7 @@ mod fingerprint;
 mod handles;
 mod list;
 mod matrix;
+mod read_share;
 mod reply;
 mod share;
 mod tile;
@@ -23,9 +24,10 @@ pub use codec::{Addresses, Argument, Decoder, Encoder, Extent, MAX_LEN, ResultPl
 pub use data::{Data, MAX_DATA_BYTES, Out, Returns};
 pub use divided::{Rows, Tiles};
 pub use fingerprint::Fingerprint;
-pub use handles::{Atomics, In, InOut};
+pub use handles::{Atomics, In, InOut, InOwn};
 pub use list::List;
 pub use matrix::Matrix;
+pub use read_share::ReadShare;
 pub use reply::{MAX_REPLY_BYTES, ReplyCell, ReplyTo};
 pub use share::{Owned, Share};
 pub use tile::Tile;
@@ -75,11 +77,19 @@ pub unsafe trait Command<'a>: Sized {
 /// What a command does on the GPU.
 ///
 /// A handler that gives the host a value names its type, as in `impl Handler<f32> for Sum<'_>`. The
-/// value is that of the scope's first lane, and may take up to [`MAX_REPLY_BYTES`].
+/// value is that of the scope's first lane, or [all lanes' combined](Self::COMBINE), and may take up to
+/// [`MAX_REPLY_BYTES`].
 pub trait Handler<Reply = ()> {
     /// Who runs it: [`Thread`], [`Warp`](crate::Warp), [`Block`](crate::Block) or
     /// [`Grid`](crate::Grid).
     type Scope: Scope;
+
+    /// Makes the reply a combination of what every lane returns, across all blocks of a grid: for a
+    /// sum, `Some(|a, b| a + b)`.
+    ///
+    /// The function should be associative. Its first argument comes from lower lanes, and the order is
+    /// fixed by the bus's lanes and blocks, so floats give the same bits each time and on both backends.
+    const COMBINE: Option<fn(Reply, Reply) -> Reply> = None;
 
     /// Runs on each lane of the scope. If any lane gives an error or panics, the command fails.
     fn run(self, lanes: &Self::Scope) -> Result<Reply, Fault>;

@@ -1,9 +1,9 @@
 //! What a bus keeps in device memory, so that its kernel can park and be launched again.
 
-use super::fault_log::FaultLog;
-use super::packet::{Ring, Slot};
-use super::status::{Line, Signals, Span, Status};
-use crate::arch::{DeviceWord, Link, ProgressWord};
+use super::grid::{GridState, Part, Unfinished};
+use super::packet::Ring;
+use super::status::{Signals, Span, Status};
+use crate::arch::{self, DeviceWord, Link, ProgressWord};
 
 /// The most queues that a bus can have.
 pub const MAX_QUEUES: usize = 32;
@@ -41,11 +41,30 @@ pub struct Context {
     pub(crate) ended: DeviceWord,
     /// When the last launch should have parked.
     pub(crate) deadline: DeviceWord,
-    /// One more than the queue whose grid command the last launch ended before, or 0.
+    /// One more than the queue whose grid command the last launch could not finish, or 0.
     pub(crate) starved: DeviceWord,
     /// How often the current launch has ended short of its goal. While that is not 0, it runs again.
     pub(crate) repeats: DeviceWord,
     pub(crate) grid: GridState,
+    unfinished: [Unfinished; MAX_QUEUES],
+}
+
+impl Context {
+    #[inline(always)]
+    pub(crate) fn queue(&self, queue: u32) -> &QueueEntry {
+        &self.queues[queue as usize % MAX_QUEUES]
+    }
+
+    #[inline(always)]
+    pub(crate) fn unfinished(&self, queue: u32) -> &Unfinished {
+        &self.unfinished[queue as usize % MAX_QUEUES]
+    }
+
+    /// `part` must be below the number of blocks.
+    #[inline(always)]
+    pub(crate) fn part(&self, queue: u32, part: u32) -> &Part {
+        self.settings.parts.at(part as usize * MAX_QUEUES + queue as usize % MAX_QUEUES)
+    }
 }
 
 /// The fixed settings of a bus.
@@ -58,6 +77,8 @@ pub struct Settings {
     pub state: Link<u8>,
     /// One for each block.
     pub block_states: Link<BlockState>,
+    /// For each block, one for each queue.
+    pub parts: Link<Part>,
     /// Blocks in a launch.
     pub blocks: u64,
     /// Scratch memory in each block.
@@ -74,15 +95,11 @@ pub struct Settings {
     pub backoff_last_ns: u64,
 }
 
-/// A place for a fault of each command in a block's buffers.
-pub(crate) type BlockFaults = FaultLog<{ BUFFERED as usize }>;
-
 /// One block's own part of device memory. It starts zeroed.
 #[repr(C)]
 pub struct BlockState {
     /// The place in the block's buffers before which the workers have finished.
     pub(crate) progress: ProgressWord,
-    pub(crate) faults: BlockFaults,
 }
 
 /// Where one queue lives in pinned memory.
@@ -112,6 +129,16 @@ impl Trace {
     #[inline(always)]
     pub fn span(&self, position: u64) -> Option<&Span> {
         (self.len != 0).then(|| self.spans.at((position & (self.len - 1)) as usize))
+    }
+
+    /// Records that the command at `position` ran from `started` until now, if tracing is on.
+    #[inline(always)]
+    pub(crate) fn record(&self, position: u64, started: u64) {
+        if let Some(span) = self.span(position) {
+            span.end.store(arch::now());
+            span.start.store(started);
+            span.after.store(position + 1);
+        }
     }
 }
 
@@ -145,28 +172,3 @@ impl Launch {
 /// The kernel that follows a launch with a goal in the body of a graph's loop, and ends the loop once
 /// the goal is reached. Its parameters are the context and the loop's condition.
 pub const REPEATER: &str = "sentinel_repeater";
-
-/// How the blocks of one launch find each other. The last block to leave zeroes the words.
-#[repr(C)]
-pub(crate) struct GridState {
-    /// Blocks that have started, and a flag once it is too late to join.
-    pub started: DeviceWord,
-    /// Blocks that started in time.
-    pub present: DeviceWord,
-    /// Those of them that have had a turn at their queues.
-    pub served: DeviceWord,
-    /// Blocks that have left.
-    pub gone: DeviceWord,
-    /// When any block last did work.
-    pub last_work: DeviceWord,
-    /// Held by the block that leads a run of grid commands.
-    pub lock: DeviceWord,
-    /// The runs announced so far, and a flag once any block has left.
-    pub news: Line<DeviceWord>,
-    /// Counters that successive barriers use in turn.
-    pub barriers: [Line<DeviceWord>; 4],
-    /// The current run: its leader's rank and its place in that block's buffers.
-    pub run: Line<DeviceWord>,
-    /// The current run's packets.
-    pub mailbox: [Slot; BATCH as usize],
-}

@@ -5,6 +5,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::panic::Location;
 
+use super::context::BATCH;
 use crate::arch::{DeviceWord, Message};
 use crate::fault::Cause;
 
@@ -27,9 +28,9 @@ impl Incident {
     }
 }
 
-/// The first incident of each of `N` commands. It starts zeroed.
+/// The first incident of each command in a batch from a queue's position on. It starts zeroed.
 #[repr(C)]
-pub struct FaultLog<const N: usize>([Entry; N]);
+pub struct FaultLog([Entry; BATCH as usize]);
 
 #[repr(C)]
 struct Entry {
@@ -40,12 +41,17 @@ struct Entry {
     incident: UnsafeCell<MaybeUninit<Incident>>,
 }
 
-impl<const N: usize> FaultLog<N> {
-    /// Records an incident of the command at `at`, unless another lane has. `barrier` is the id of
+impl FaultLog {
+    #[inline(always)]
+    fn entry(&self, position: u64) -> &Entry {
+        &self.0[(position % u64::from(BATCH)) as usize]
+    }
+
+    /// Records an incident of the command at `position`, unless another lane has. `barrier` is the id of
     /// the one that this lane waited at in vain, or 0.
     #[inline(always)]
-    pub(crate) fn record(&self, at: u32, incident: Incident, barrier: u32) {
-        let Some(entry) = self.0.get(at as usize) else { return };
+    pub(crate) fn record(&self, position: u64, incident: Incident, barrier: u32) {
+        let entry = self.entry(position);
         match (entry.claim.claim(1 << 32 | u64::from(barrier)), incident.place) {
             // SAFETY: only the lane that claimed the entry writes it, and the lead reads it only
             // once the command has ended.
@@ -57,10 +63,10 @@ impl<const N: usize> FaultLog<N> {
         }
     }
 
-    /// Takes the incident of the command at `at`, which must have ended, and any second barrier.
+    /// Takes the incident of the command at `position`, which must have ended, and any second barrier.
     #[inline(always)]
-    pub(crate) fn take(&self, at: u32) -> Option<(Incident, Option<Place>)> {
-        let entry = self.0.get(at as usize).filter(|entry| entry.claim.acquire() != 0)?;
+    pub(crate) fn take(&self, position: u64) -> Option<(Incident, Option<Place>)> {
+        let entry = Some(self.entry(position)).filter(|entry| entry.claim.acquire() != 0)?;
         // SAFETY: the lane that claimed the entry filled it before its command ended, and `other`
         // holds null or a `Place`.
         let taken = unsafe {

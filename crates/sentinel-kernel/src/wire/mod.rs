@@ -5,6 +5,7 @@
 mod context;
 mod data;
 mod fault_log;
+mod grid;
 #[cfg(all(test, loom))]
 mod loom_tests;
 mod mirror;
@@ -16,6 +17,7 @@ pub use crate::fault::Cause;
 pub use context::*;
 pub use data::*;
 pub(crate) use fault_log::*;
+pub use grid::*;
 pub use mirror::*;
 pub use packet::*;
 pub use status::*;

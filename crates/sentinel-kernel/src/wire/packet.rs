@@ -52,7 +52,7 @@ pub struct Control(pub u32);
 impl Control {
     /// The command belongs to a wave.
     pub const WAVE: u32 = 1 << 15;
-    /// The command may run beside the one before it.
+    /// The command may run beside the one before it. A grid command then needs no barrier across blocks.
     pub const JOINED: u32 = 1 << 16;
     /// The command uses a buffer, so its completion needs a release.
     pub const TOUCHES: u32 = 1 << 17;
@@ -111,6 +111,16 @@ impl Control {
     /// Whether this is a block or a grid command.
     pub(crate) const fn is_for_whole_blocks(self) -> bool {
         self.0 & 3 << 12 == (Kind::Block as u32) << 12
+    }
+
+    /// Whether this is a grid command that needs no barrier after the one before it.
+    pub(crate) const fn is_joined_grid(self) -> bool {
+        self.0 & (7 << 12 | Self::JOINED) == (Kind::Grid as u32) << 12 | Self::JOINED
+    }
+
+    /// Whether the packet is a command, and not a wait.
+    pub(crate) const fn is_command(self) -> bool {
+        self.0 & 3 << 12 != 0
     }
 
     /// Whether this is a thread command outside a wave.

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use sentinel_kernel::wire::HostWord;
-use sentinel_kernel::{Atomics, Fault, Handler};
+use sentinel_kernel::{Atomics, Command, Fault, Handler};
 
-use super::{On, Teamed};
+use super::{Grid, On, Teamed};
 
 /// Two words in pinned memory.
 #[repr(C)]
@@ -36,10 +36,29 @@ impl<W: Teamed> Handler for Hold<'_, W> {
 
     fn run(self, lanes: &On<W>) -> Result<(), Fault> {
         if lanes.index() == 0 {
-            // SAFETY: two atomic words, like `LatchWords`, which reaches them at the host's scope.
-            unsafe { &*self.latch.view(lanes)[..2].as_ptr().cast::<LatchWords>() }.wait();
+            wait_for(self.latch, lanes);
         }
         W::team(lanes).barrier();
         Ok(())
     }
+}
+
+/// Has this lane of the grid wait for a latch.
+#[derive(Command)]
+pub struct HoldLane<'a>(pub Atomics<'a, u64>, pub u32);
+
+impl Handler for HoldLane<'_> {
+    type Scope = On<Grid>;
+
+    fn run(self, lanes: &On<Grid>) -> Result<(), Fault> {
+        if lanes.index() == self.1 as usize {
+            wait_for(self.0, lanes);
+        }
+        Ok(())
+    }
+}
+
+fn wait_for<W: Teamed>(latch: Atomics<'_, u64>, lanes: &On<W>) {
+    // SAFETY: two atomic words, like `LatchWords`, which reaches them at the host's scope.
+    unsafe { &*latch.view(lanes)[..2].as_ptr().cast::<LatchWords>() }.wait();
 }

@@ -20,6 +20,7 @@ macro_rules! command {
     };
 }
 
+mod across;
 mod arguments;
 mod data;
 mod hold;
@@ -30,6 +31,7 @@ pub use sentinel_kernel::width::{Block, Grid, Thread, Warp};
 use sentinel_kernel::width::{Together, Width};
 use sentinel_kernel::{Lanes, NoState, Team, table};
 
+pub use across::*;
 pub use arguments::*;
 pub use data::*;
 pub use hold::*;
@@ -80,6 +82,7 @@ macro_rules! table_at_each_width {
 }
 
 table_at_each_width!(
-    Step, Blend, Digest, Survey, Rotate, Branch, Spell, Misbehave, Hold, Reflect;
+    Step, Blend, Digest, Survey, Rotate, Branch, Spell, Misbehave, Link, Hold, Reflect;
+    Shadow, StepPairs, Tally, HoldLane,
     Histogram, Count, Join, Checked, Gather, Assorted, Echo<u8>, Echo<u64>, Echo<[u32; 12]>, Echo<[u32; 4]> = 0x800
 );

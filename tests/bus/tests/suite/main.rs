@@ -6,6 +6,7 @@
 #[macro_use]
 mod rig;
 
+mod across;
 mod buffers;
 mod builds;
 mod commands;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
         builds::CASES,
         commands::CASES,
         data::CASES,
+        across::CASES,
         numbers::CASES,
         parts::CASES,
         tensors::CASES,

@@ -143,6 +143,10 @@ impl Word<false> {
         self.0.fetch_or(bits, Acquire)
     }
 
+    pub(crate) fn raise_to(&self, value: u64) {
+        self.0.fetch_max(value, Relaxed);
+    }
+
     pub(crate) fn claim(&self, value: u64) -> u64 {
         let (Ok(old) | Err(old)) = self.0.compare_exchange(0, value, Acquire, Acquire);
         old

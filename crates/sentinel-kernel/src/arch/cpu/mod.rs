@@ -23,7 +23,9 @@ pub use scheduler::ThreadBlock;
 pub use unit::Unit;
 pub use unwinding::{Message, Mishap, unwind};
 
-/// The lead only runs when a worker lets it, so it publishes at every chance.
+/// The lead only runs when a worker lets it.
+pub const LEAD_RUNS_BESIDE_HANDLERS: bool = false;
+/// So it publishes at every chance.
 pub const PUBLISH_INTERVAL_NS: u64 = 0;
 
 pub fn warp_index() -> u32 {

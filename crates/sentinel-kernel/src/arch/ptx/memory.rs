@@ -283,6 +283,12 @@ impl Word<false> {
         old
     }
 
+    /// Raises the word to at least `value`.
+    #[inline(always)]
+    pub(crate) fn raise_to(&self, value: u64) {
+        access!(self.0, "red.relaxed.gpu.global.max.u64 [{at}], {value};"; value = in(reg64) value);
+    }
+
     /// Writes `value` if the word is 0, and returns the old value.
     #[inline(always)]
     pub(crate) fn claim(&self, value: u64) -> u64 {

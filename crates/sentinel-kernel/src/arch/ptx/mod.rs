@@ -19,6 +19,7 @@ pub use scratch::*;
 /// A failure's message.
 pub type Message = &'static str;
 
+pub const LEAD_RUNS_BESIDE_HANDLERS: bool = true;
 /// How long the lead may keep finished work unpublished while more is running. A release costs
 /// about half a microsecond.
 pub const PUBLISH_INTERVAL_NS: u64 = 10_000;

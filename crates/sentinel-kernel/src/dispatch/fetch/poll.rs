@@ -7,7 +7,6 @@
 
 use crate::arch;
 use crate::block::answer::STARTED;
-use crate::block::grid_sync::News;
 use crate::block::{BlockMemory, Request, Survey, Uint4, barriers};
 use crate::wire::{Control, GROUP, Launch, MAX_QUEUES, MIRRORS, Mirror};
 
@@ -23,9 +22,10 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
     if warp != 0 && ring.is_in_device_memory() {
         return 0;
     }
+    let held_back = if memory.grid.ready.get() { Control::MORE } else { FLAGS };
     let mirrors = &memory.lead.status.get().get().mirrors;
     let (slot, tag_bits, tag, flag_bits) = match warp {
-        0 => (ring.slot(position), Control::LAP, ring.lap(position), FLAGS),
+        0 => (ring.slot(position), Control::LAP, ring.lap(position), held_back),
         _ => (&mirrors[(warp - 1) as usize % MIRRORS].0.0, Mirror::TAG, Mirror::tag(position), 0),
     };
     arch::delay(u64::from(warp) * STAGGER_NS);
@@ -34,7 +34,8 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
         // The acquire also drops this SM's L1, which is stale for what the host has written.
         source.acquire_if(lane < 4, &mut unit);
         let fresh = arch::ballot(unit[3] & tag_bits == tag) == UNITS;
-        let ordinary = arch::ballot(unit[3] & (tag_bits | flag_bits) == tag) == UNITS;
+        let fits = (unit[3] & (tag_bits | flag_bits) == tag) & Control(unit[3]).is_command();
+        let ordinary = arch::ballot(fits) == UNITS;
         if arch::ballot(lane == 0 && memory.fetchers.found.raise(fresh.into()) != 0) != 0 {
             break;
         }
@@ -61,7 +62,7 @@ pub fn packet(memory: &BlockMemory, request: Request, rounds: u32, warp: u32, la
 /// Whether another block wants something of this one's lead, which is waiting for the poll.
 #[inline(always)]
 pub fn is_called_away(memory: &BlockMemory, lane: u32) -> bool {
-    !memory.grid.alone() && arch::ballot(lane == 0 && memory.grid.news() != News::Nothing) != 0
+    memory.grid.contested.get() && arch::ballot(lane == 0 && memory.grid.is_called()) != 0
 }
 
 /// Looks at the block's other queues, and at the host's wishes.

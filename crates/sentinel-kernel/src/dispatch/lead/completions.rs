@@ -4,8 +4,7 @@ use crate::arch::{self, PUBLISH_INTERVAL_NS, SharedCell};
 use crate::block::{SharedBool, block_memory};
 use crate::fault::Cause;
 use crate::wire::{
-    BlockFaults, Control, GATE, HostWord, Incident, Link, MAX_QUEUES, Place, QueueEntry, Ring,
-    Status,
+    Control, GATE, HostWord, Incident, Link, MAX_QUEUES, Place, QueueEntry, Ring, Status,
 };
 
 /// The lead's account of its current queue.
@@ -105,10 +104,11 @@ impl Completions {
     /// Reports the faults of the commands from `start`, which is at `done`, to `end`.
     #[cold]
     #[inline(never)]
-    pub fn collect_faults(&self, faults: &BlockFaults, start: u32, end: u32) {
+    pub fn collect_faults(&self, start: u32, end: u32) {
+        let faults = &block_memory().context().unfinished(block_memory().lead.queue.get()).faults;
         for at in start..end {
-            if let Some((incident, other)) = faults.take(at) {
-                let position = self.done.get() + u64::from(at - start);
+            let position = self.done.get() + u64::from(at - start);
+            if let Some((incident, other)) = faults.take(position) {
                 report(
                     self.status(),
                     position,

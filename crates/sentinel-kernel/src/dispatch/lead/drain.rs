@@ -8,7 +8,6 @@ use super::requests::{self, Batch};
 use super::state::{Lead, context};
 use super::{grid, orders};
 use crate::arch;
-use crate::block::grid_sync::News;
 use crate::block::{Order, block_memory};
 use crate::wire::{BATCH, BUFFER, Control, GROUP, Kind, Launch, MAX_PACKETS, WARP_BATCH};
 
@@ -24,10 +23,12 @@ pub fn drain(lead: &Lead, mut batch: Batch) {
         let more = batch.is_full() || !(1..=MAX_PACKETS as u32).contains(&batch.packets());
         let fetching = may_go_on && more && fetch(lead, batch, spare);
         let (began, mut through) = (arch::now(), true);
-        if batch.is_started() || start(lead, batch) {
-            orders::attend(lead, batch.flags);
-        } else {
+        if !batch.is_started() && !start(lead, batch) {
             through = step_through(lead, batch);
+        } else if batch.flags.has(Control::SPECIAL) {
+            grid::attend(lead);
+        } else {
+            orders::attend(lead, batch.flags);
         }
         let now = arch::now();
         if batch.packets() > 0 {
@@ -40,7 +41,7 @@ pub fn drain(lead: &Lead, mut batch: Batch) {
         let first_is_large = batch.packets() == 0;
         let in_time = now < block_memory().lead.deadline.get() || first_is_large;
         may_go_on = keeps_turn(lead, now, &mut turn_began);
-        let called_away = block_memory().grid.news() != News::Nothing && !first_is_large;
+        let called_away = block_memory().grid.is_called() && !first_is_large;
         batch = requests::collect(spare);
         if !through || called_away || !in_time || lead.leaving.get() || batch.packets() == 0 {
             return lead.completions.publish();
@@ -120,21 +121,17 @@ fn step_through(lead: &Lead, batch: Batch) -> bool {
             at += 1;
             continue;
         }
-        let mut end = at;
-        while end < batch.end {
-            let other = memory.packets.control(end);
-            if other.is(Kind::Wait) || other.is(Kind::Grid) != control.is(Kind::Grid) {
-                break;
-            }
-            end += other.packets();
+        if control.is(Kind::Grid) {
+            let Some(end) = grid::lead_run(lead, at, batch.end) else { return false };
+            at = end;
+            continue;
         }
-        if !control.is(Kind::Grid) {
-            orders::hand(orders::order(lead, at, end, 0));
-            orders::attend(lead, batch.flags);
-        } else if grid::lead_run(lead, at, end) < end {
-            return false;
+        let start = at;
+        while at < batch.end && !memory.packets.control(at).has(Control::SPECIAL) {
+            at += 1;
         }
-        at = end;
+        orders::hand(orders::order(lead, start, at, 0));
+        orders::attend(lead, batch.flags);
     }
     true
 }

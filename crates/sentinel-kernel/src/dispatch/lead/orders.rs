@@ -3,7 +3,7 @@
 use super::state::{Lead, context};
 use crate::arch;
 use crate::block::{FAULTED, LEFT, Order, Report, THROUGH, Tracing, barriers, block_memory};
-use crate::wire::{BlockState, Control, Link, MAX_QUEUES};
+use crate::wire::Control;
 
 /// An order for the packets from `start`, which is the queue's next, to `end`.
 #[inline(always)]
@@ -17,10 +17,10 @@ pub fn order(lead: &Lead, start: u32, end: u32, flags: u32) -> Order {
 
 /// If tracing is on, tells the workers that `start` is the queue's next packet.
 #[inline(always)]
-pub fn trace_from(lead: &Lead, start: u32) -> bool {
+fn trace_from(lead: &Lead, start: u32) -> bool {
     let traced = lead.completions.traced.get();
     if traced {
-        let trace = context().queues[block_memory().lead.queue.get() as usize % MAX_QUEUES].trace;
+        let trace = context().queue(block_memory().lead.queue.get()).trace;
         let origin = lead.completions.done.get().wrapping_sub(start.into());
         block_memory().lead.tracing.set(Tracing { trace, origin });
     }
@@ -49,7 +49,11 @@ pub fn hand(order: Order) {
 pub fn attend(lead: &Lead, flags: Control) {
     let order = block_memory().lead.order.get();
     let wrote = flags.has(Control::TOUCHES) || order.has(Order::TRACED);
-    let seen = if order.has(Order::LONE) { order.start() } else { watch(lead, order, wrote) };
+    let seen = if order.has(Order::LONE) {
+        order.start()
+    } else {
+        watch(lead, order, wrote, |_, own| own)
+    };
     let alarm = await_workers(lead);
     let end = reached(order, alarm);
     finish(lead, seen, end, alarm & FAULTED != 0, wrote);
@@ -65,8 +69,10 @@ pub fn reached(order: Order, alarm: u32) -> u32 {
 }
 
 /// Publishes the workers' progress until they are through. Returns what it has accounted for.
+///
+/// From that and from their progress, `complete` tells how far every block has got.
 #[inline(always)]
-pub fn watch(lead: &Lead, order: Order, wrote: bool) -> u32 {
+pub fn watch(lead: &Lead, order: Order, wrote: bool, complete: impl Fn(u32, u32) -> u32) -> u32 {
     let (memory, mut seen) = (block_memory(), order.start());
     lead.completions.start_clock();
     let progress = memory.lead.progress.get().get();
@@ -80,6 +86,7 @@ pub fn watch(lead: &Lead, order: Order, wrote: bool) -> u32 {
             return seen;
         }
         if lead.completions.is_due(reached - seen) {
+            let reached = complete(seen, reached);
             finish(lead, seen, reached, memory.workers.alarm.acquire() & FAULTED != 0, wrote);
             lead.completions.publish();
             seen = reached;
@@ -104,22 +111,7 @@ pub fn await_workers(lead: &Lead) -> u32 {
 #[inline(always)]
 pub fn finish(lead: &Lead, start: u32, end: u32, faulted: bool, wrote: bool) {
     if faulted {
-        lead.completions.collect_faults(
-            &block_state(block_memory().grid.rank.get()).faults,
-            start,
-            end,
-        );
+        lead.completions.collect_faults(start, end);
     }
     lead.completions.advance(end - start, wrote || faulted);
-}
-
-#[inline(always)]
-pub fn block_state(rank: u32) -> &'static BlockState {
-    context().settings.block_states.at(rank as usize)
-}
-
-/// Has the workers record their faults with the block of this rank.
-#[inline(always)]
-pub fn record_faults_with(rank: u32) {
-    block_memory().lead.faults.set(Link::within(&block_state(rank).faults));
 }

@@ -64,8 +64,8 @@ fn set_up(lead: &Lead, launch: Launch) {
     orders::order(lead, 0, 0, 0);
     lead.last_work.set(now);
     memory.fetchers.group.set(1);
-    orders::record_faults_with(memory.grid.rank.get());
-    memory.lead.progress.set(Link::within(&orders::block_state(memory.grid.rank.get()).progress));
+    let block_state = context.settings.block_states.at(memory.grid.rank.get() as usize);
+    memory.lead.progress.set(Link::within(&block_state.progress));
     memory.workers.reset();
     if let Some(floor) = arch::stack_floor() {
         memory.lead.stack_floor.set(floor);
@@ -84,7 +84,7 @@ fn run(lead: &Lead, launch: Launch) {
     while !lead.leaving.get() && !goal_reached(lead, launch) {
         match block_memory().grid.news() {
             News::Closed => return,
-            News::Run => grid::follow_run(lead),
+            News::Run(run) => grid::follow_run(lead, run),
             News::Nothing
                 if block_memory().lead.queues.get() == 0 || !served && gives_way(lead) =>
             {
@@ -117,7 +117,7 @@ fn run(lead: &Lead, launch: Launch) {
     }
 }
 
-/// Whether a grid command that the last launch could not start must have its chance first. This
+/// Whether a grid command that the last launch could not finish must have its chance first. This
 /// block's own commands might otherwise outlast every launch.
 #[inline(always)]
 fn gives_way(lead: &Lead) -> bool {

@@ -39,5 +39,5 @@ impl Lead {
 
 #[inline(always)]
 pub fn context() -> &'static Context {
-    block_memory().lead.launch.get().context.get()
+    block_memory().context()
 }

@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::grid;
+use super::combine;
 use super::result::TaggedResult;
 use crate::arch::{self, ProgressWord};
 use crate::block::{BlockMemory, LaneContext, Order, Packet, Running, lane_sync};
@@ -53,19 +53,28 @@ impl<'a> Call<'a> {
         };
         // SAFETY: decoded above, from this command.
         let result = unsafe { TaggedResult::of(command.result()) };
-        match arch::call_handler(
+        let outcome = arch::call_handler(
             #[inline(always)]
             || command.run(&lanes),
-        ) {
+        );
+        let (own, mut context) = (outcome.map_err(lane_sync::fail).ok(), lanes.context());
+        let reply = match H::COMBINE {
+            None => own.filter(|_| lanes.place().0 == 0),
+            Some(combine) => arch::call_handler(
+                #[inline(always)]
+                || {
+                    let (kind, own) = (H::Scope::KIND, own.unwrap_or(R::zeroed()));
+                    combine::lanes(self.memory, &mut context, kind, own, combine)
+                },
+            ),
+        };
+        if let Some(reply) = reply {
             // SAFETY: decoded above, from this command.
-            Ok(reply) if lanes.place().0 == 0 => unsafe { reply_to.send(reply) },
-            Ok(_) => {}
-            Err(fault) => lane_sync::fail(fault),
+            unsafe { reply_to.send(reply) };
         }
         if const { !matches!(H::Scope::KIND, Kind::Thread) } {
             lane_sync::end_handler();
         }
-        let mut context = lanes.context();
         if let Some(result) = result {
             result.send(self.memory, &mut context, H::Scope::KIND);
         }
@@ -135,20 +144,16 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
         T::visit(control.opcode(), Self { call, like, order })
     }
 
-    /// Of a `grid` command, runs this block's part and that of any block which did not turn up.
     #[inline(always)]
     fn repeat(self, layout: Layout, execute: impl Fn(Call<'a>) -> Running) -> Next {
         let Self { mut call, like, order } = self;
-        call.context.block = order.rank();
+        call.context.block = order.part();
         call.context = call.context.fresh();
-        let (packets, grid) = (layout.packets as u32, matches!(layout.kind, Kind::Grid));
-        let (memory, rank) = (call.memory, call.context.block);
+        let memory = call.memory;
         loop {
-            let end = arch::opaque(call.at + packets);
+            let end = arch::opaque(call.at + layout.packets as u32);
             let current = call.announce(!TOGETHER || call.context.lane == 0, end);
-            let next_block = call.context.block + order.present();
-            let whole = !grid | (next_block >= call.context.blocks);
-            (call.at, call.context.block) = if whole { (end, rank) } else { (call.at, next_block) };
+            call.at = end;
             // A few arguments can wait in registers, but many would push the handler's out.
             let ahead = !TOGETHER || layout.words <= FEW_WORDS;
             if ahead {
@@ -163,13 +168,8 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
             if !ahead {
                 call.head = memory.packets.staged(call.at).head();
             }
-            if grid & whole & goes_on & (call.context.blocks > 1) {
-                // This step is not announced, which is sound because no lane can fail in it.
-                let in_time = call.context.lane != 0 || grid::end_command(memory);
-                goes_on = lane_sync::end_step(memory, &mut call.context, in_time);
-            }
             let (at, control) = (call.at, call.head.control());
-            if !goes_on | whole & (control != like) {
+            if !goes_on | (control != like) {
                 return Next { at, control, goes_on, running: call.context.running };
             }
         }

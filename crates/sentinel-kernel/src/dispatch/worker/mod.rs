@@ -2,11 +2,12 @@
 //!
 //! They go through an order in *steps*, each ended by a barrier. A step is a run of thread commands
 //! on lane 0, one block command, as much of a wave as fits the lanes, or one block's part of a grid
-//! command. The wait for the other blocks after a grid command is a step too.
+//! command. A barrier across blocks is a step too.
 //!
 //! A lone warp pays some 5 cycles for each instruction and 20 for each branch, and a tiny command
 //! has 100 in all. Read the SASS after any change here.
 
+mod combine;
 mod execute;
 mod grid;
 mod result;
@@ -105,23 +106,36 @@ impl Worker {
         self.memory.workers.resume.get()
     }
 
-    /// Runs block or grid commands on every lane.
+    /// Runs block commands, or grid commands, on every lane.
     #[inline(always)]
     fn together<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
-        let (first, traced) = (self.context.lane == 0, self.order.has(Order::TRACED));
+        let (memory, order, first) = (self.memory, self.order, self.context.lane == 0);
         let (mut control, start) = (head.control(), at);
-        let started = if traced { arch::now() } else { 0 };
+        let (is_grid, only_one) = (control.is(Kind::Grid), order.has(Order::TRACED | Order::PART));
+        let started = if order.has(Order::TRACED) { arch::now() } else { 0 };
+        if is_grid {
+            grid::begin(memory, &mut self.context, order, at);
+        }
         loop {
-            let like = if traced { Control::NONE } else { control };
-            let next = Series::<true>::run::<T>(self.call(at, head), control, like, self.order);
+            let like = control.with(if is_grid { Control::JOINED } else { 0 });
+            let like = if only_one { Control::NONE } else { like };
+            let next = Series::<true>::run::<T>(self.call(at, head), control, like, order);
             (at, self.context.running) = (next.at, next.running);
-            let goes_on = next.control.is_for_whole_blocks() & (at < self.order.end()) & !traced;
-            if !(next.goes_on & goes_on) {
-                self.report(first, next.goes_on, control);
-                self.trace(first, start, started);
-                return if next.goes_on { at } else { lane_sync::leave() };
+            let mut goes_on = next.goes_on;
+            let mut more =
+                if is_grid { next.control.is_joined_grid() } else { next.control.is(Kind::Block) };
+            if is_grid & goes_on & !more {
+                (at, goes_on) =
+                    grid::end(memory, &mut self.context, order, self.progress.get(), at);
+                more = memory.packets.control(at).is(Kind::Grid);
             }
-            (control, head) = (next.control, self.memory.packets.staged(at).head());
+            if !(goes_on & more & !only_one) {
+                self.report(first, goes_on, control);
+                self.trace(first, start, started);
+                return if goes_on { at } else { lane_sync::leave() };
+            }
+            head = memory.packets.staged(at).head();
+            control = head.control();
         }
     }
 
@@ -162,12 +176,7 @@ impl Worker {
     fn trace(self, this_lane: bool, at: u32, started: u64) {
         if this_lane & self.order.has(Order::TRACED) {
             let tracing = self.memory.lead.tracing.get();
-            let position = tracing.origin.wrapping_add(at.into());
-            if let Some(span) = tracing.trace.span(position) {
-                span.end.store(arch::now());
-                span.start.store(started);
-                span.after.store(position + 1);
-            }
+            tracing.trace.record(tracing.origin.wrapping_add(at.into()), started);
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 /// The packets of a [`Spell`].
 const SPELL_PACKETS: usize = 32;
 
-fn any_scope(rng: &mut Rng) -> Scope {
+pub(super) fn any_scope(rng: &mut Rng) -> Scope {
     Scope::ALL[rng.usize(..4)]
 }
 
@@ -28,7 +28,7 @@ fn any_range(rng: &mut Rng, len: usize, longest: usize) -> Range<usize> {
 }
 
 /// A way for a command to fail, and the cause that it must be reported with.
-fn any_plot(rng: &mut Rng, scope: Scope, config: &Config) -> (Plot, Cause) {
+pub(super) fn any_plot(rng: &mut Rng, scope: Scope, config: &Config) -> (Plot, Cause) {
     let lanes = scope.lanes(config);
     let lane = rng.u32(..lanes);
     let guilty = match rng.u8(..4) {
@@ -47,7 +47,7 @@ fn any_plot(rng: &mut Rng, scope: Scope, config: &Config) -> (Plot, Cause) {
     }
 }
 
-fn step_each(elements: &mut [u32], salt: impl Fn(usize) -> u32) {
+pub(super) fn step_each(elements: &mut [u32], salt: impl Fn(usize) -> u32) {
     for (i, element) in elements.iter_mut().enumerate() {
         *element = stepped(*element, salt(i));
     }
@@ -65,7 +65,7 @@ impl Model {
         (now, scope, buffer, range)
     }
 
-    fn sent(&mut self, ticket: Ticket, now: Moment) -> Result<()> {
+    pub(super) fn sent(&mut self, ticket: Ticket, now: Moment) -> Result<()> {
         self.submitted += 1;
         keep(&mut self.tickets, (ticket, now), &mut self.rng);
         Ok(())

@@ -4,6 +4,7 @@
 
 mod commands;
 mod host;
+mod stretch;
 mod taint;
 
 use anyhow::{Context, Result, ensure};
@@ -21,11 +22,12 @@ const KEPT: usize = 16;
 /// Something to do, and how often compared with the others.
 type Action = (&'static str, u32, fn(&mut Model) -> Result<()>);
 
-const ACTIONS: [Action; 18] = [
+const ACTIONS: [Action; 19] = [
     ("step", 20, Model::step),
     ("blend", 20, Model::blend),
     ("spell", 4, Model::spell),
     ("digest", 8, Model::digest),
+    ("stretch", 6, Model::stretch),
     ("wave", 8, Model::wave),
     ("flood", 6, Model::flood),
     ("misbehave", 3, Model::misbehave),
