@@ -76,7 +76,14 @@ impl Destination {
             return Err(refusal("a name with {n} replaces nothing, so leave out --overwrite"));
         }
         let pattern = pattern.map(|(before, after)| (before.into(), after.into()));
-        let destination = Self { path: path.into(), pattern, format, overwrite, images_per_file };
+        // An HDF5 file is replaced by renaming, which would take a link's place and not its target's.
+        let is_link = format == Format::Hdf5 && overwrite && path.is_symlink();
+        let path = if is_link {
+            fs::canonicalize(path).map_err(|cause| files::error("write", path, cause))?
+        } else {
+            path.into()
+        };
+        let destination = Self { path, pattern, format, overwrite, images_per_file };
         destination.check()?;
         Ok(destination)
     }
@@ -218,6 +225,15 @@ mod tests {
             let message = made.unwrap_err().to_string();
             assert!(message.contains(why), "{name}: {message}");
         }
+    }
+
+    #[test]
+    fn a_link_leads_to_the_file_that_is_replaced() {
+        let folder = folder_with(&["target.h5"]);
+        let link = folder.path().join("link.h5");
+        std::os::unix::fs::symlink("target.h5", &link).unwrap();
+        let destination = Destination::new(&link, true, None).unwrap();
+        assert!(destination.next_name().unwrap().ends_with("target.h5"));
     }
 
     #[test]

@@ -33,7 +33,14 @@ impl Namespaces {
             format!("-n {second} link set wire up"),
             format!("netns exec {first} true"),
         ];
-        steps.into_iter().all(ip).then_some(namespaces)
+        // UCX passes over a link until the kernel calls it up, which can take a second.
+        let is_up = |name: &String| {
+            let link = Command::new("ip").args(["-n", name, "link", "show", "wire"]).output();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            link.is_ok_and(|link| String::from_utf8_lossy(&link.stdout).contains("state UP"))
+        };
+        let works = steps.into_iter().all(ip) && (0..500).any(|_| namespaces.0.iter().all(is_up));
+        works.then_some(namespaces)
     }
 
     /// A setup for each namespace, with TCP as the only way between them.
