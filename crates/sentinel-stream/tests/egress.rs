@@ -242,6 +242,7 @@ fn images_of_any_size_arrive(backend: Backend) {
         let mut receiver = rig.receiver(count);
         let (stats, received) = rig.finish_with(&mut receiver);
         assert_eq!((stats.delivered, received.len()), (count as u64, count));
+        assert_eq!(receiver.stats().gaps, 0, "numbers before the stream's first are no gaps");
     }
 }
 

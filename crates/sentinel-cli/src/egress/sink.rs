@@ -122,6 +122,10 @@ impl Sink {
         self.has_ended
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     pub fn finish(&mut self) -> Result<()> {
         let ending = self.producer.finish().map(drop).and(self.failure.take().map_or(Ok(()), Err));
         match (ending, self.producer.unconfirmed()) {

@@ -57,7 +57,7 @@ impl Planned {
     /// As [`Output::publish`], while the images' shape is not known.
     pub fn publish<S: Serialize>(&mut self, now: Instant, summary: impl FnOnce(Sent) -> S) {
         if self.watch.is_due(now) {
-            self.watch.publish(&summary(Sent::default()), now);
+            post(&mut self.watch, &summary(Sent::default()), now);
         }
     }
 
@@ -80,6 +80,13 @@ impl Planned {
         };
         let store = file.map(open_store).transpose()?;
         Ok(Output { tap: watch.tap(bus, shape, pool.count())?, store, sink, watch })
+    }
+}
+
+fn post(watch: &mut Watch, summary: &impl Serialize, now: Instant) {
+    // A terminal has the live line instead.
+    if let Some(line) = watch.publish(summary, now).filter(|_| !io::stderr().is_terminal()) {
+        log!("{line}");
     }
 }
 
@@ -131,13 +138,14 @@ impl Output {
         }
     }
 
-    /// False once the file has failed, or egress has ended.
+    /// False once the file or egress has failed, or egress has ended and there is no file.
     pub fn wants_more(&self) -> bool {
         // The file's thread may have the lock, and is not waited for.
-        let has_ended =
-            |sink: &Arc<Mutex<Sink>>| sink.try_lock().is_ok_and(|sink| sink.has_ended());
-        !self.store.as_ref().is_some_and(Store::has_failed)
-            && !self.sink.as_ref().is_some_and(has_ended)
+        let sink = self.sink.as_ref().and_then(|sink| sink.try_lock().ok());
+        match &self.store {
+            Some(store) => !store.has_failed() && !sink.is_some_and(|sink| sink.has_failed()),
+            None => !sink.is_some_and(|sink| sink.has_ended()),
+        }
     }
 
     fn sent(&self) -> Sent {
@@ -148,15 +156,8 @@ impl Output {
     /// Shows the counters that `summary` gives to whoever watches, if that is due.
     pub fn publish<S: Serialize>(&mut self, now: Instant, summary: impl FnOnce(Sent) -> S) {
         if self.watch.is_due(now) {
-            self.post(&summary(self.sent()), now);
-        }
-    }
-
-    fn post(&mut self, summary: &impl Serialize, now: Instant) {
-        // A terminal has the live line instead.
-        if let Some(line) = self.watch.publish(summary, now).filter(|_| !io::stderr().is_terminal())
-        {
-            log!("{line}");
+            let summary = summary(self.sent());
+            post(&mut self.watch, &summary, now);
         }
     }
 
@@ -166,7 +167,7 @@ impl Output {
         self.store.iter_mut().for_each(Store::drain);
         let sent = self.sink.as_ref().map_or(Ok(()), |sink| sink.lock().unwrap().finish());
         let summary = summary(self.sent());
-        self.post(&summary, Instant::now());
+        post(&mut self.watch, &summary, Instant::now());
         let written = self.store.map_or(Ok(0), Store::finish).map_err(anyhow::Error::from);
         (summary, written.and(sent).and(rested))
     }

@@ -191,6 +191,16 @@ assert list(there["run"]) == [0] * 32 + [1] * 32 and list(there["source_sequence
     judge(folder, checks);
 }
 
+pub fn a_count_of_images_holds_for_the_file_beside_egress(setup: &Setup, folder: &str) {
+    let flags =
+        format!("{SMALL} --udp 127.0.0.1:0 --stage egress --images 20 --output {folder}/a.npy");
+    let (mut pipeline, _) = setup.listen("pipeline", &flags);
+    let to = address(&mut pipeline);
+    // Egress ends before the number 20, and the source is past that.
+    source(setup, &format!("{to} {SLOW} --first-batch 5 --batches 2"));
+    assert_eq!(pipeline.succeeds()["written"], 20);
+}
+
 pub fn a_frozen_viewer_costs_the_file_nothing(setup: &Setup, folder: &str) {
     let flags = format!("{SMALL} --udp 127.0.0.1:0 --stage egress --peer-timeout 60 --slots 96");
     let (mut pipeline, listener) =

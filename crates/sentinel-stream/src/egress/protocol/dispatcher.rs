@@ -64,7 +64,8 @@ pub(in crate::egress) struct Dispatcher<L: Link> {
     sessions: VecDeque<Session<L>>,
     /// Images that are ready and not yet admitted.
     queue: VecDeque<(Record, L::Slot)>,
-    /// One past the last sequence number seen.
+    /// The first sequence number seen, and one past the last.
+    origin: u64,
     end: u64,
     stats: ProducerStats,
     /// The loss that stopped a fail-stop producer.
@@ -88,6 +89,7 @@ impl<L: Link> Dispatcher<L> {
             stage: Stage::Streaming,
             sessions: VecDeque::new(),
             queue: VecDeque::new(),
+            origin: u64::MAX,
             end: 0,
             stats: ProducerStats::default(),
             failure: None,
@@ -104,7 +106,7 @@ impl<L: Link> Dispatcher<L> {
     /// Takes the next image, with its slot unless its GPU work failed. Sequence numbers must
     /// rise, and stay below the offer's count if it has one.
     pub fn push(&mut self, record: Record, slot: Option<L::Slot>) {
-        self.end = record.sequence + 1;
+        (self.origin, self.end) = (self.origin.min(record.sequence), record.sequence + 1);
         self.stats.generated += 1;
         let held = || self.queue.len() + self.sessions.iter().map(Session::lent).sum::<usize>();
         match slot {
@@ -191,7 +193,7 @@ impl<L: Link> Dispatcher<L> {
             passes += 1;
             let count = self.sessions[0].wants(|longest| self.head_run(longest));
             if count > 0 {
-                self.sessions[0].admit(self.queue.drain(..count), now);
+                self.sessions[0].admit(self.queue.drain(..count), self.origin, now);
                 self.stats.admitted += count as u64;
                 self.stats.messages += 1;
                 passes = 0;

@@ -40,8 +40,9 @@ fn explain(reason: Reason, version: Version, offer: &Option<Terms>) -> String {
         (Reason::TooManySlots, _, Some(offer)) => format!("it may have 1 to {} slots", offer.slots),
         (Reason::Mismatch, Version::V1_1 | Version::V1_2, Some(offer)) => {
             let Terms { width, height, pixel, .. } = *offer;
-            let size = match pixel {
-                PixelType::U16 => format!("{width} x {height}"),
+            let size = match (pixel, version) {
+                (PixelType::U16, _) => format!("{width} x {height}"),
+                (_, Version::V1_2) => offer.shape().to_string(),
                 _ => format!("{width} x {height} pixels of {pixel}, which need protocol 1.2"),
             };
             match offer.images {

@@ -23,8 +23,9 @@ pub(in crate::egress) enum Outcome<S> {
     Idle,
     Busy,
     Connected(Notice),
-    /// Images with consecutive sequence numbers have arrived.
+    /// Images with consecutive sequence numbers have arrived, of a stream that began at `origin`.
     Arrived {
+        origin: u64,
         records: Vec<Record>,
         slots: Vec<S>,
     },
@@ -57,6 +58,7 @@ pub(in crate::egress) struct Intake<L: Link> {
     /// The counts of the last CREDIT.
     released: u64,
     delivered: u64,
+    origin: u64,
     next_sequence: u64,
     /// The facts that have come ahead of the next images.
     facts: Vec<u8>,
@@ -99,6 +101,7 @@ impl<L: Link> Intake<L> {
             arrived: 0,
             released: 0,
             delivered: 0,
+            origin: 0,
             next_sequence: 0,
             facts: Vec::new(),
             receiving: VecDeque::new(),
@@ -207,7 +210,7 @@ impl<L: Link> Intake<L> {
         if let Some(slots) = self.landed.take() {
             self.arrived += slots.len() as u64;
             let records = self.receiving.pop_front().expect("a header came first");
-            return Ok(Outcome::Arrived { records, slots });
+            return Ok(Outcome::Arrived { origin: self.origin, records, slots });
         }
         if let Some((end, admitted)) = self.eos
             && self.arrived == admitted
@@ -396,6 +399,9 @@ impl<L: Link> Intake<L> {
             _ => sequences.map(Record::numbered).collect(),
         };
         self.facts.clear();
+        if data.version >= Version::V1_2 {
+            self.origin = data.origin.min(data.sequence);
+        }
 
         // Batches go round in order, to stay in one piece. Lone images keep to the first few slots,
         // which stay in the cache.

@@ -167,9 +167,16 @@ impl<L: Link> Session<L> {
         if could_grow && self.in_flight >= BUSY { 0 } else { run.min(self.credit()) }
     }
 
-    /// Sends images with consecutive sequence numbers, as many as `wants` allowed.
-    pub fn admit(&mut self, images: impl Iterator<Item = (Record, L::Slot)>, now: Instant) {
+    /// Sends images with consecutive sequence numbers, as many as `wants` allowed. The stream
+    /// began with the number `origin`.
+    pub fn admit(
+        &mut self,
+        images: impl Iterator<Item = (Record, L::Slot)>,
+        origin: u64,
+        now: Instant,
+    ) {
         let Channel { version, epoch, .. } = self.channel;
+        let origin = if version >= Version::V1_2 { origin } else { 0 };
         let (mut sequence, mut facts, ordinal) = (u64::MAX, Vec::new(), self.admitted);
         let images = Vec::from_iter(images.map(|(record, slot)| {
             sequence = sequence.min(record.sequence);
@@ -178,8 +185,9 @@ impl<L: Link> Session<L> {
             }
             slot
         }));
-        let header =
-            |bytes, facts| Data { version, epoch, sequence, ordinal, bytes, facts }.encode();
+        let header = |bytes, facts| {
+            Data { version, epoch, sequence, ordinal, origin, bytes, facts }.encode()
+        };
         let mut pieces = facts.chunks(Data::MAX_FACTS);
         let last = pieces.next_back().unwrap_or_default();
         pieces.for_each(|piece| self.channel.link.send(DATA_ID, &header(0, piece), Vec::new()));

@@ -189,7 +189,10 @@ impl Driver {
                     self.publish();
                     log(notice);
                 }
-                Outcome::Arrived { records, slots } => self.deliver(records, slots, now),
+                Outcome::Arrived { origin, records, slots } => {
+                    self.next_sequence = self.next_sequence.max(origin);
+                    self.deliver(records, slots, now);
+                }
                 Outcome::Ended { end } => {
                     self.skip_to(end);
                     self.publish();

@@ -71,8 +71,8 @@ pub struct ReceiverStats {
     pub images: u64,
     /// The messages that they came in.
     pub messages: u64,
-    /// Sequence numbers, from 0 on, that did not come here: lost at the source, dropped, or sent
-    /// to another receiver.
+    /// Sequence numbers that did not come here: lost at the source, dropped, or sent to another
+    /// receiver. They count from the stream's first, or before protocol 1.2 from 0.
     pub gaps: u64,
     /// Sessions that the producer accepted.
     pub connections: u64,

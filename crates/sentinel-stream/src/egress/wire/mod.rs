@@ -158,6 +158,8 @@ pub struct Data<'a> {
     pub sequence: u64,
     /// How many images the session carried before this message.
     pub ordinal: u64,
+    /// In 1.2, the first sequence number of the whole stream. Before, a timestamp that means nothing.
+    pub origin: u64,
     /// The size of the payload.
     pub bytes: u32,
     /// In 1.2, the last of its images' [facts](encode_facts). Any more come before, in messages
@@ -304,13 +306,14 @@ impl<'a> Data<'a> {
     /// The most bytes of facts in one header.
     pub const MAX_FACTS: usize = MAX_BYTES - DATA_BYTES;
 
-    /// The bytes of the header, with zero for the optional timestamp and payload CRC.
+    /// The bytes of the header, with zero for the optional payload CRC.
     pub fn encode(&self) -> Vec<u8> {
         let mut header = begin(DATA_MAGIC, self.version, IMAGE_TYPE, self.epoch);
         header.extend(self.sequence.to_be_bytes());
         header.extend(self.bytes.to_be_bytes());
         header.extend(SCHEMA.to_be_bytes());
-        header.extend([0; 12]);
+        header.extend(self.origin.to_be_bytes());
+        header.extend([0; 4]);
         header.extend(self.ordinal.to_be_bytes());
         header.extend(self.facts);
         seal(header)
@@ -329,6 +332,7 @@ impl<'a> Data<'a> {
             epoch: header.u64(24),
             sequence: header.u64(32),
             ordinal: header.u64(60),
+            origin: header.u64(48),
             bytes: header.u32(40),
             facts: &bytes[DATA_BYTES - 4..bytes.len() - 4],
         })

@@ -7,8 +7,15 @@ const HELLO: Control = Control {
     memory: MemoryKind::Device,
     body: Body::Hello { nonce: 9, terms: TERMS },
 };
-const DATA: Data =
-    Data { version: Version::V1_0, epoch: 7, sequence: 5, ordinal: 3, bytes: 131_072, facts: &[] };
+const DATA: Data = Data {
+    version: Version::V1_0,
+    epoch: 7,
+    sequence: 5,
+    ordinal: 3,
+    origin: 0,
+    bytes: 131_072,
+    facts: &[],
+};
 
 fn hex(bytes: Vec<u8>) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -55,7 +62,7 @@ fn every_message_reads_back() {
     }
     assert_eq!(Control::decode(&HELLO.encode()), Ok(HELLO));
     assert_eq!(Data::decode(&DATA.encode()), Ok(DATA));
-    let data = Data { version: Version::V1_2, facts: &[9; Data::MAX_FACTS], ..DATA };
+    let data = Data { version: Version::V1_2, origin: 2, facts: &[9; Data::MAX_FACTS], ..DATA };
     assert_eq!(Data::decode(&data.encode()), Ok(data));
 }
 

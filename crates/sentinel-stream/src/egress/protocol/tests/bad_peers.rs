@@ -157,6 +157,7 @@ const FIRST: Data = Data {
     epoch: EPOCH,
     sequence: 5,
     ordinal: 0,
+    origin: 0,
     bytes: IMAGE_BYTES as u32,
     facts: &[],
 };

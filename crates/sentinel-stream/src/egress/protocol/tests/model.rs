@@ -209,7 +209,7 @@ impl World {
             return;
         };
         match intake.step(&mut receiver.shelf, self.now) {
-            Ok(Outcome::Arrived { records, slots }) => {
+            Ok(Outcome::Arrived { records, slots, .. }) => {
                 for (found, slot) in records.into_iter().zip(slots) {
                     let sequence = found.sequence;
                     match receiver.version {
