@@ -23,6 +23,7 @@ bundle=$(dirname "$(readlink -f "$0")")
 export PATH="$bundle/bin:$PATH:/usr/local/cuda/bin"
 export LD_LIBRARY_PATH="$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export UCX_MODULE_DIR="$bundle/lib/ucx" SENTINEL_BIN="$bundle/bin/sentinel"
+[[ -d $bundle/lib/dpdk ]] && export SENTINEL_DPDK_DRIVERS="$bundle/lib/dpdk"
 jobs=${JOBS:-$((($(nproc) + 1) / 2))}
 read -ra test_args <<<"${TEST_ARGS:-}"
 read -ra bench_args <<<"${BENCH_ARGS:-}"

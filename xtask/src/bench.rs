@@ -14,6 +14,11 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     } else {
         build = build.arg("--no-default-features");
     }
+    if tools::has_dpdk(sh) {
+        build = build.arg("--features=dpdk");
+    } else {
+        eprintln!("No DPDK: leaving out its row");
+    }
     tools::ucx(sh)?;
     tools::h5py(sh)?;
     let mut programs = cargo::artifacts(build)?.filter_map(|artifact| artifact.executable);

@@ -46,6 +46,9 @@ pub struct Options {
     /// Leave out the UCX libraries
     #[arg(long)]
     no_ucx: bool,
+    /// Build with DPDK, and bring the system's copy: its libraries, virtual devices and dpdk-testpmd
+    #[arg(long)]
+    dpdk: bool,
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
@@ -70,6 +73,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let ucx = tools::ucx_libraries(sh)?;
         files.extend(UCX_LIBRARIES.map(|name| (ucx.join(name), Path::new("lib").join(name))));
     }
+    if options.dpdk {
+        files.extend(dpdk_files(sh)?);
+    }
 
     for folder in ["bin", "lib", "tests"] {
         sh.remove_path(out.join(folder))?;
@@ -86,6 +92,29 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let (out, size) = (out.display(), bytes as f64 / f64::from(1 << 20));
     println!("Copy {out} ({size:.1} MiB) to the GPU machine and start its `run` script.");
     Ok(())
+}
+
+/// Each file of DPDK that the tests and benchmarks load, and its name in the bundle.
+fn dpdk_files(sh: &Shell) -> Result<Vec<(PathBuf, PathBuf)>> {
+    const GLIBC: [&str; 2] = ["libc.so.6", "libm.so.6"];
+    let testpmd = PathBuf::from(cmd!(sh, "which dpdk-testpmd").read()?);
+    let folder = PathBuf::from(cmd!(sh, "pkg-config --variable=libdir libdpdk").read()?);
+    let mut files = vec![(testpmd, PathBuf::from("bin/dpdk-testpmd"))];
+    for driver in ["mempool_ring", "net_memif", "net_pcap", "net_ring"] {
+        let name = format!("librte_{driver}.so");
+        files.push((folder.join(&name), Path::new("lib/dpdk").join(name)));
+    }
+    let programs = files.iter().map(|(file, _)| file);
+    for line in cmd!(sh, "ldd {programs...}").read()?.lines() {
+        if let [name, "=>", path, _] = line.split_whitespace().collect::<Vec<_>>()[..]
+            && !GLIBC.contains(&name)
+        {
+            files.push((path.into(), Path::new("lib").join(name)));
+        }
+    }
+    files.sort();
+    files.dedup();
+    Ok(files)
 }
 
 /// Whether `out` is absent, empty, or a bundle.
@@ -111,13 +140,14 @@ fn build(
         .iter()
         .filter(|package| names.contains(&package.name))
         .flat_map(|package| &package.targets)
-        .filter(|target| target.is("test"))
+        .filter(|target| target.is("test") && (options.dpdk || target.name != "dpdk"))
         .map(|target| format!("--test={}", target.name));
     let (profile, packages) =
         (&options.profile, names.iter().map(|name| format!("--package={name}")));
+    let dpdk = options.dpdk.then_some("--features=dpdk");
     cargo::artifacts(cmd!(
         sh,
-        "cargo build --profile={profile} {packages...} --bins --examples {tests...}"
+        "cargo build --profile={profile} {packages...} {dpdk...} --bins --examples {tests...}"
     ))
 }
 

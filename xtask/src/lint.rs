@@ -26,6 +26,8 @@ pub enum Step {
     Clippy,
     /// Clippy on all targets, without the `cuda` feature
     ClippyCpu,
+    /// Clippy on all targets, with the `dpdk` feature
+    ClippyDpdk,
     /// Clippy on device code
     ClippyGpu,
     /// Clippy on the fuzz targets, which are a workspace of their own
@@ -48,6 +50,9 @@ pub fn run(sh: &Shell, chosen: &[Step]) -> Result<()> {
         Step::Clippy => Ok(clippy(sh, &["--workspace", "--all-targets", "--locked"]).run()?),
         Step::ClippyCpu => {
             Ok(clippy(sh, &["--workspace", "--all-targets", "--no-default-features"]).run()?)
+        }
+        Step::ClippyDpdk => {
+            Ok(clippy(sh, &["--workspace", "--all-targets", "--features=dpdk"]).run()?)
         }
         Step::ClippyGpu => clippy_gpu(sh),
         Step::ClippyFuzz => clippy_fuzz(sh),

@@ -26,6 +26,10 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     if let Err(error) = tools::h5py(sh) {
         missing.push(format!("No h5py: {error:#}"));
     }
+    let dpdk = tools::has_dpdk(sh).then_some("--features=dpdk");
+    if dpdk.is_none() {
+        missing.push("No DPDK: its tests need Debian's libdpdk-dev and dpdk-dev.".into());
+    }
     if !tools::has_gpu(sh) {
         missing
             .push("No GPU: `cargo xtask bundle` takes the GPU tests to a machine with one.".into());
@@ -34,7 +38,7 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     let mut tally = Tally::default();
     let test = cmd!(sh, "cargo test --no-fail-fast {features...}");
     if arguments.is_empty() {
-        tally.run(test.arg("--workspace"))?;
+        tally.run(test.arg("--workspace").args(dpdk))?;
         loom(sh, &mut tally)?;
     } else {
         tally.run(test.args(arguments))?;

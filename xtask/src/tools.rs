@@ -29,6 +29,11 @@ pub fn cuda(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// Whether the system has DPDK's headers. conda-forge has none.
+pub fn has_dpdk(sh: &Shell) -> bool {
+    cmd!(sh, "pkg-config --exists libdpdk").quiet().run().is_ok()
+}
+
 /// Makes UCX loadable, unless the user has named a copy.
 pub fn ucx(sh: &Shell) -> Result<()> {
     if sh.var_os("SENTINEL_UCX_LIBRARY").is_none() {

@@ -1,5 +1,7 @@
 //! `ingest.*`, `instrument.*` and `launch.image_ready`: the pipeline from packets to processed images.
 
+#[cfg(feature = "dpdk")]
+mod dpdk;
 mod instruments;
 #[cfg(feature = "cuda")]
 mod launches;
@@ -17,6 +19,8 @@ pub const GROUPS: &[Group] = &[
     Group { name: "ingest", measure: stage::measure },
     Group { name: "shapes", measure: stage::measure_shapes },
     Group { name: "instruments", measure: instruments::measure },
+    #[cfg(feature = "dpdk")]
+    Group { name: "dpdk", measure: dpdk::measure },
     Group { name: "veth", measure: network::measure_veth },
     Group { name: "inputs", measure: network::measure_inputs },
 ];

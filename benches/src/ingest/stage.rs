@@ -14,7 +14,7 @@ use sentinel_stream::{Geometry, PixelOps, pattern};
 use super::{Rig, open_bus, transform};
 
 /// Checks would share the stage's SMs and time, so they take a sample: a prime, to meet every slot.
-const CHECK_EVERY: u64 = 61;
+pub const CHECK_EVERY: u64 = 61;
 
 pub fn measure(run: &mut Run) -> Result<()> {
     let bus = open_bus(run)?;

@@ -6,6 +6,7 @@ mod log;
 mod backend;
 mod bench;
 mod doctor;
+mod dpdk;
 mod egress;
 mod format;
 mod hello;

@@ -14,6 +14,7 @@ use sentinel_stream::source::{Destination, Faults, Images, Sent, Source};
 use sentinel_stream::wire::{MacAddress, Route};
 use serde::Serialize;
 
+use crate::dpdk::DpdkArgs;
 use crate::egress::print;
 use crate::format::{FormatArgs, FormatName};
 use crate::settings::{ConfigArg, udp_address};
@@ -74,19 +75,21 @@ pub struct Args {
 #[command(next_help_heading = "Destination")]
 struct DestinationArgs {
     /// Send UDP to this host or multicast group
-    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap"])]
+    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap", "dpdk"])]
     udp: Option<SocketAddr>,
     /// Send raw Ethernet on this interface; needs CAP_NET_RAW and --to-mac
-    #[arg(long, value_name = "NAME", requires = "to_mac", conflicts_with_all = ["udp", "pcap"])]
+    #[arg(long, value_name = "NAME", requires = "to_mac", conflicts_with_all = ["udp", "pcap", "dpdk"])]
     interface: Option<String>,
+    #[command(flatten)]
+    dpdk: DpdkArgs,
     /// Write a capture file, or standard output for -
-    #[arg(long, conflicts_with_all = ["udp", "interface"], value_name = "FILE")]
+    #[arg(long, conflicts_with_all = ["udp", "interface", "dpdk"], value_name = "FILE")]
     pcap: Option<PathBuf>,
     /// Replace the capture file if it exists
-    #[arg(long, conflicts_with_all = ["udp", "interface"])]
+    #[arg(long, conflicts_with_all = ["udp", "interface", "dpdk"])]
     overwrite: bool,
     /// Send UDP on this interface, in place of the routing table's choice
-    #[arg(long, conflicts_with_all = ["interface", "pcap"], value_name = "NAME")]
+    #[arg(long, conflicts_with_all = ["interface", "pcap", "dpdk"], value_name = "NAME")]
     multicast_interface: Option<String>,
     /// The receiver's Ethernet address in raw or captured frames
     #[arg(long, conflicts_with = "udp", value_name = "MAC")]
@@ -138,6 +141,10 @@ impl DestinationArgs {
             to_mac: self.to_mac.unwrap_or_default(),
             vlan: self.vlan.map(|id| (id, self.priority.unwrap_or(0))),
         };
+        if let Some(device) = self.dpdk.device() {
+            ensure!(self.to_mac.is_some(), "--dpdk needs --to-mac");
+            return Ok(Destination::Dpdk { device, route });
+        }
         Ok(match (self.interface, self.pcap) {
             (Some(interface), _) => Destination::Ethernet { interface, route },
             (_, Some(path)) if path == Path::new("-") => {
@@ -147,7 +154,7 @@ impl DestinationArgs {
             _ if self.overwrite => bail!("--overwrite needs --pcap"),
             _ if route != loopback => {
                 bail!(
-                    "--to, --from, --to-mac and --vlan need --interface or --pcap; for UDP, use --udp ADDRESS"
+                    "--to, --from, --to-mac and --vlan need --interface, --dpdk or --pcap; for UDP, use --udp ADDRESS"
                 )
             }
             _ => Destination::Udp {

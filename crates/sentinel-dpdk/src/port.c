@@ -28,7 +28,7 @@ struct frame {
     uint8_t *data;
     uint32_t captured;
     uint32_t sent;
-    uint32_t checksum; // 0 unchecked, 1 good, 2 bad
+    bool is_verified;
 };
 
 int sd_start(int count, char **arguments) {
@@ -152,13 +152,13 @@ size_t sd_receive(uint16_t port, struct frame *frames) {
     }
     for (size_t i = 0; i < count; i++) {
         struct rte_mbuf *mbuf = mbufs[i];
-        const uint64_t verdict = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
+        const uint64_t verdict = mbuf->ol_flags & (RTE_MBUF_F_RX_L4_CKSUM_MASK | RTE_MBUF_F_RX_IP_CKSUM_BAD);
         frames[i] = (struct frame){
             .mbuf = mbuf,
             .data = rte_pktmbuf_mtod(mbuf, uint8_t *),
             .captured = mbuf->data_len,
             .sent = mbuf->pkt_len,
-            .checksum = verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD ? 1 : verdict == RTE_MBUF_F_RX_L4_CKSUM_BAD ? 2 : 0,
+            .is_verified = verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD,
         };
         rte_prefetch0(frames[i].data);
         rte_prefetch0(frames[i].data + RTE_CACHE_LINE_SIZE);

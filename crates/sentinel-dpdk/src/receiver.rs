@@ -24,8 +24,8 @@ pub struct Frame<'a> {
     pub captured: &'a [u8],
     /// Its whole length.
     pub sent_len: usize,
-    /// Whether its UDP checksum is right, if the device looked.
-    pub checksum: Option<bool>,
+    /// Whether the device found its checksums right.
+    pub is_verified: bool,
 }
 
 impl Receiver {
@@ -67,7 +67,7 @@ impl Receiver {
             // SAFETY: the buffer is ours until `release`, which this borrow holds off.
             captured: unsafe { std::slice::from_raw_parts(frame.data, frame.captured as usize) },
             sent_len: frame.sent as usize,
-            checksum: (frame.checksum != 0).then_some(frame.checksum == 1),
+            is_verified: frame.is_verified,
         })
     }
 

@@ -101,7 +101,7 @@ fn retry(trouble: &str, mut attempt: impl FnMut() -> bool) -> io::Result<()> {
                 format!("{trouble} after {PATIENCE:?}"),
             ));
         }
-        thread::yield_now();
+        thread::sleep(Duration::from_micros(20));
     }
     Ok(())
 }

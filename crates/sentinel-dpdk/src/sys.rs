@@ -24,7 +24,7 @@ pub struct Frame {
     pub data: *const u8,
     pub captured: u32,
     pub sent: u32,
-    pub checksum: u32,
+    pub is_verified: bool,
 }
 
 unsafe extern "C" {

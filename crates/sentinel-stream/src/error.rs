@@ -18,6 +18,8 @@ pub enum Error {
     Bus(#[from] sentinel_host::Error),
     #[error("every spare slot is held: drop images that are done with, or ask for more slots")]
     SlotsHeld,
+    #[error("this program was built without DPDK: build it with `--features dpdk`")]
+    NoDpdk,
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },
     #[error(

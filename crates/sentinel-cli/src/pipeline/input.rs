@@ -13,34 +13,37 @@ use sentinel_stream::net;
 use sentinel_stream::pipeline::Stats;
 use sentinel_stream::wire::{DEFAULT_PORT, Ports, Reject};
 
+use crate::dpdk::DpdkArgs;
 use crate::settings::udp_address;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
     /// Receive UDP on this local address, or join this multicast group
-    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap"])]
+    #[arg(long, value_parser = udp_address, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["interface", "pcap", "dpdk"])]
     udp: Option<SocketAddr>,
     /// Receive raw Ethernet on this interface, with no copy by the host; needs CAP_NET_RAW
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["udp", "pcap"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["udp", "pcap", "dpdk"])]
     interface: Option<String>,
+    #[command(flatten)]
+    dpdk: DpdkArgs,
     /// Replay a pcap or pcapng capture, or standard input for -
-    #[arg(long, conflicts_with_all = ["udp", "interface"], value_name = "FILE")]
+    #[arg(long, conflicts_with_all = ["udp", "interface", "dpdk"], value_name = "FILE")]
     pcap: Option<PathBuf>,
     /// The stream's UDP port, or the two of an SLS module [default: 4096]
     #[arg(long, value_delimiter = ',', action = ArgAction::Set, value_name = "PORT[,PORT]")]
     port: Vec<u16>,
     /// Split the stream among this many receive rings, for --interface
-    #[arg(long, default_value_t = 1, conflicts_with_all = ["udp", "pcap"], value_name = "N")]
+    #[arg(long, default_value_t = 1, conflicts_with_all = ["udp", "pcap", "dpdk"], value_name = "N")]
     queues: usize,
-    /// The size of all receive rings together, or of the UDP socket's buffer
+    /// The size of all receive rings together, of the UDP socket's buffer, or of DPDK's buffers
     #[arg(long, default_value_t = DEFAULT_BUFFER_BYTES >> 20, conflicts_with = "pcap", value_name = "MIB")]
     buffer_mib: usize,
-    /// Also receive frames for other hosts and multicast groups, for --interface
+    /// Also receive frames for other hosts and multicast groups, for --interface and --dpdk
     #[arg(long, conflicts_with_all = ["udp", "pcap"])]
     promiscuous: bool,
     /// Join the multicast group on this interface, in place of the routing table's choice
-    #[arg(long, conflicts_with_all = ["interface", "pcap"], value_name = "NAME")]
+    #[arg(long, conflicts_with_all = ["interface", "pcap", "dpdk"], value_name = "NAME")]
     multicast_interface: Option<String>,
 }
 
@@ -74,7 +77,17 @@ impl InputArgs {
             return Ok((Box::new(input), format!("receiving on {interface}, {ports}")));
         }
         ensure!(self.queues == 1, "--queues needs --interface");
-        ensure!(!self.promiscuous, "--promiscuous needs --interface");
+        #[cfg(feature = "dpdk")]
+        if let Some(device) = self.dpdk.device() {
+            use sentinel_stream::input::{Dpdk, DpdkOptions};
+            let options =
+                DpdkOptions { port, second_port, buffer_bytes, promiscuous: self.promiscuous };
+            let input = Dpdk::open(format, &device, &options)?;
+            let description = format!("receiving on {} ({}), {ports}", device.name, input.mac());
+            return Ok((Box::new(input), description));
+        }
+        ensure!(self.dpdk.device().is_none(), sentinel_stream::Error::NoDpdk);
+        ensure!(!self.promiscuous, "--promiscuous needs --interface or --dpdk");
         let mut address = self.udp.unwrap_or(UdpOptions::default().address);
         address.set_port(port);
         let interface = self.multicast_interface.clone();

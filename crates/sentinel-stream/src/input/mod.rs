@@ -7,6 +7,8 @@
 pub(crate) mod arena;
 mod capture;
 mod clock;
+#[cfg(feature = "dpdk")]
+mod dpdk;
 mod ethernet;
 mod feed;
 mod generated;
@@ -18,6 +20,8 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::time::Duration;
 
+#[cfg(feature = "dpdk")]
+pub use dpdk::{Dpdk, DpdkOptions};
 pub use ethernet::{Ethernet, EthernetOptions};
 pub use generated::Generated;
 pub use pcap::Pcap;
@@ -72,7 +76,7 @@ pub unsafe trait Input: Send {
         std::thread::sleep(timeout.min(Duration::from_millis(1)));
     }
 
-    /// Packets that the kernel has dropped for want of room.
+    /// Packets that the kernel, or a card that DPDK drives, has dropped for want of room.
     fn kernel_drops(&mut self) -> u64 {
         0
     }

@@ -1,5 +1,6 @@
 //! What sources and inputs need from Linux's network stack.
 
+mod dpdk;
 mod interface;
 pub(crate) mod receive;
 pub(crate) mod sys;
@@ -8,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+pub use dpdk::DpdkDevice;
 pub(crate) use interface::Interface;
 use nix::libc::BPF_RET;
 use nix::poll::{PollFd, PollFlags, ppoll};

@@ -155,6 +155,9 @@ impl Source {
         if self.first_image > format::Piece::MAX_IMAGE / 2 {
             return refuse("the first image's number must be at most 2^61");
         }
+        if matches!(destination, Destination::Dpdk { .. }) && self.threads > 1 {
+            return refuse("a DPDK device takes one sending thread");
+        }
         if matches!(destination, Destination::Pcap { .. }) {
             if self.threads > 1 {
                 return refuse("a capture is written by one thread");

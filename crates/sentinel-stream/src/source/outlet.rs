@@ -15,7 +15,7 @@ use super::capture::Capture;
 use crate::Error;
 use crate::error::During;
 use crate::format::Format;
-use crate::net::{Interface, check_mtu, sys};
+use crate::net::{DpdkDevice, Interface, check_mtu, sys};
 use crate::wire::{MacAddress, Route};
 
 /// Where to send a stream. A format with two ports also sends to the port after the one given.
@@ -25,6 +25,13 @@ pub enum Destination {
     Ethernet {
         /// The interface to send on.
         interface: String,
+        /// The addresses in each frame.
+        route: Route,
+    },
+    /// Raw Ethernet frames through DPDK, from one thread. Needs the feature `dpdk`.
+    Dpdk {
+        /// The device to send on.
+        device: DpdkDevice,
         /// The addresses in each frame.
         route: Route,
     },
@@ -69,6 +76,8 @@ struct Framing {
 
 enum Sink {
     Raw(Socket),
+    #[cfg(feature = "dpdk")]
+    Dpdk(sentinel_dpdk::Sender),
     /// One for each port.
     Udp(Vec<Socket>),
     Capture(Capture),
@@ -118,6 +127,15 @@ impl Outlet {
                 interface.bind(&socket)?;
                 (Framing::new(route, interface.mac())?, Sink::Raw(socket))
             }
+            #[cfg(feature = "dpdk")]
+            Destination::Dpdk { device, route } => {
+                let (_, mut sender) = sentinel_dpdk::open(&device.port_for(format)?)?;
+                let framing = Framing::new(route, MacAddress(sender.mac()))?;
+                sender.wait_for_link()?;
+                (framing, Sink::Dpdk(sender))
+            }
+            #[cfg(not(feature = "dpdk"))]
+            Destination::Dpdk { .. } => return Err(Error::NoDpdk),
             Destination::Udp { to, interface } => {
                 let socket = |index| {
                     let mut to = *to;
@@ -144,6 +162,8 @@ impl Outlet {
         let frames = self.framing.frames(parcels);
         match &mut self.sink {
             Sink::Raw(socket) => send_all(socket, &frames).during("send"),
+            #[cfg(feature = "dpdk")]
+            Sink::Dpdk(sender) => Ok(sender.send(&frames)?),
             Sink::Udp(sockets) => {
                 sockets.iter().zip([false, true]).try_for_each(|(socket, is_second)| {
                     let own = frames
@@ -159,8 +179,8 @@ impl Outlet {
 
     pub fn flush(&mut self) -> Result<(), Error> {
         match &mut self.sink {
-            Sink::Raw(_) | Sink::Udp(_) => Ok(()),
             Sink::Capture(capture) => Ok(capture.flush()?),
+            _ => Ok(()),
         }
     }
 }
