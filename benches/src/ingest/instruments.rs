@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sentinel_bench::Run;
-use sentinel_host::Bus;
+use sentinel_host::{Bus, Config};
 use sentinel_stream::format::{Detector, Format, Gvsp, Sls};
 use sentinel_stream::input::Generated;
-use sentinel_stream::pipeline::{Image, Maps, Pipeline, PipelineConfig, Stage, Survey};
+use sentinel_stream::pipeline::{
+    Image, Maps, Pipeline, PipelineConfig, Stage, Survey, correcting_bus_config,
+};
 use sentinel_stream::{Calibration, Encoding, PixelOps, PixelType, Transform, pattern};
 
 use super::{open_bus, transform};
@@ -18,9 +20,12 @@ const TIME: Duration = Duration::from_secs(1);
 const CAMERA: (usize, usize) = (2048, 1536);
 
 pub fn measure(run: &mut Run) -> Result<()> {
-    let bus = open_bus(run)?;
-    run.record("instrument.jungfrau.gbit_s", jungfrau(run, &bus)?);
+    let Config { backend, device, .. } = run.config;
+    let rate =
+        jungfrau(run, &Bus::open_with(Config { device, ..correcting_bus_config(backend) })?)?;
+    run.record("instrument.jungfrau.gbit_s", rate);
 
+    let bus = open_bus(run)?;
     let camera = |encoding| Gvsp::new(CAMERA, encoding, 1464, false);
     let mono16 = camera(Encoding::Plain(PixelType::U16))?;
     let rate = throughput(run, &bus, mono16, Stage::process(transform()), |image| {

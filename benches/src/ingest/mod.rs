@@ -18,6 +18,7 @@ use sentinel_stream::{PixelOps, Transform, Validator};
 pub const GROUPS: &[Group] = &[
     Group { name: "ingest", measure: stage::measure },
     Group { name: "shapes", measure: stage::measure_shapes },
+    Group { name: "headers", measure: stage::measure_headers },
     Group { name: "instruments", measure: instruments::measure },
     #[cfg(feature = "dpdk")]
     Group { name: "dpdk", measure: dpdk::measure },

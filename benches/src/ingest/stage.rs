@@ -48,6 +48,24 @@ pub fn measure_shapes(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
+/// The host's share of the stage: small packets, with a stage that sends the GPU nothing.
+pub fn measure_headers(run: &mut Run) -> Result<()> {
+    let config =
+        PipelineConfig { geometry: Geometry::new(256, 256, 1424, None)?, ..Default::default() };
+    let input = Generated::new(&config.geometry, 1 << 30, Some(run.scaled(200_000) as u64))?;
+    let stage = Stage::new(|queue, _| Ok(queue.last()));
+    let mut pipeline = Pipeline::new(&open_bus(run)?, Box::new(input), stage, &config)?;
+    let start = Instant::now();
+    pipeline.try_for_each(|image| image.map(drop))?;
+    let (nanos, stats) = (start.elapsed().as_nanos() as f64, pipeline.stats());
+    ensure!(
+        stats.packets.accepted() == stats.packets.received(),
+        "packets were rejected: {stats:?}"
+    );
+    run.record("ingest.host.ns_per_packet", nanos / stats.packets.received() as f64);
+    Ok(())
+}
+
 /// The pause between an image's other packets and its last, in which those are placed.
 pub fn pause(image: u64) -> Duration {
     Duration::from_nanos(50_000 + fastrand::Rng::with_seed(image).u64(2000..5000))

@@ -10,11 +10,12 @@ use crate::Pixels;
 
 /// For each of this lane's indices below `len` in turn, gives `consume` what `load` gives for it.
 ///
-/// It starts `AHEAD` loads, at most eight, before it uses one. They are spelled out because the GPU
+/// It starts `AHEAD` loads, four or eight, before it uses one. They are spelled out because the GPU
 /// compiler would keep an array in memory. They are also made for indices past `len`, because a lane
-/// would wait at a branch.
+/// would wait at a branch. They then move up through one copy of `consume`: the driver compiles each
+/// copy when a bus first opens.
 #[inline(always)]
-pub(crate) fn for_each_loaded<const AHEAD: u32, T, State: 'static>(
+pub(crate) fn for_each_loaded<const AHEAD: u32, T: Copy, State: 'static>(
     lanes: &Block<State>,
     len: u32,
     load: impl Fn(u32) -> T,
@@ -22,16 +23,21 @@ pub(crate) fn for_each_loaded<const AHEAD: u32, T, State: 'static>(
 ) {
     let (mut next, step) = (lanes.index() as u32, lanes.count() as u32);
     while next < len {
-        macro_rules! load_then_consume {
+        let mut a = load(next);
+        macro_rules! load_ahead {
             ($($name:ident = $steps:literal),*) => {
-                $(let $name = if $steps < AHEAD { Some(load(next + $steps * step)) } else { None };)*
-                $(if let Some(loaded) = $name && next + $steps * step < len {
-                    consume(next + $steps * step, loaded);
-                })*
+                $(let mut $name = if $steps < AHEAD { load(next + $steps * step) } else { a };)*
             };
         }
-        load_then_consume!(a = 0, b = 1, c = 2, d = 3, e = 4, f = 5, g = 6, h = 7);
-        next += AHEAD * step;
+        load_ahead!(b = 1, c = 2, d = 3, e = 4, f = 5, g = 6);
+        let h = if 7 < AHEAD { load(next + 7 * step) } else { a };
+        let end = len.min(next + AHEAD * step);
+        while next < end {
+            consume(next, a);
+            (a, b, c, d) = (b, c, d, if AHEAD > 4 { e } else { d });
+            (e, f, g) = (f, g, h);
+            next += step;
+        }
     }
 }
 

@@ -40,15 +40,29 @@ impl Fragments<'_> {
         lanes: &Block<State>,
         map: impl Fn(usize, I) -> O,
     ) {
+        self.convert_in_steps(lanes, map, |pixel| pixel);
+    }
+
+    /// As [`convert`](Self::convert), with the map in two steps. If pixels come out with 32 bits,
+    /// `look_up` runs for four of them before `finish` does, so that its loads overlap.
+    #[inline(always)]
+    pub(crate) fn convert_in_steps<I: Pixel, T, O: Pixel, State: 'static>(
+        self,
+        lanes: &Block<State>,
+        look_up: impl Fn(usize, I) -> T,
+        finish: impl Fn(T) -> O,
+    ) {
         let (span, elements) = (self.span, self.image.len() as u32);
         let packets = bytemuck::cast_slice(self.packets.view(lanes));
         let (image, types) = (self.image.share(lanes), PhantomData);
         if span.is_fill() {
             fill(span, packets[0], image);
         } else if matches!(I::TYPE, PixelType::U16) && span.is_packed() {
-            Placer::<I, O, _, true> { span, packets, elements, map, types }.run(lanes, image);
+            Placer::<I, O, _, _, true> { span, packets, elements, look_up, finish, types }
+                .run(lanes, image);
         } else {
-            Placer::<I, O, _, false> { span, packets, elements, map, types }.run(lanes, image);
+            Placer::<I, O, _, _, false> { span, packets, elements, look_up, finish, types }
+                .run(lanes, image);
         }
     }
 }
@@ -67,15 +81,20 @@ fn fill(span: Span, value: Pixels, image: Share<'_, Pixels>) {
     }
 }
 
-struct Placer<'a, I, O, F, const PACKED: bool> {
+struct Placer<'a, I, O, F, G, const PACKED: bool> {
     span: Span,
     packets: &'a [Pixels],
     elements: u32,
-    map: F,
+    look_up: F,
+    finish: G,
     types: PhantomData<fn(I) -> O>,
 }
 
-impl<I: Pixel, O: Pixel, F: Fn(usize, I) -> O, const PACKED: bool> Placer<'_, I, O, F, PACKED> {
+impl<I: Pixel, T, O: Pixel, F, G, const PACKED: bool> Placer<'_, I, O, F, G, PACKED>
+where
+    F: Fn(usize, I) -> T,
+    G: Fn(T) -> O,
+{
     /// The bits of a pixel in a payload, the pixels in an element, and the bytes in a window.
     const BITS: u32 = if PACKED { 12 } else { 8 * size_of::<I>() as u32 };
     const PIXELS: u32 = ELEMENT / size_of::<O>() as u32;
@@ -195,7 +214,10 @@ impl<I: Pixel, O: Pixel, F: Fn(usize, I) -> O, const PACKED: bool> Placer<'_, I,
             }
             if found == len {
                 let shift = index * Self::BITS % 8;
-                *place = (self.map)(index as usize, self.decode(index, bits >> shift));
+                *place = (self.finish)((self.look_up)(
+                    index as usize,
+                    self.decode(index, bits >> shift),
+                ));
             } else if found > 0 {
                 *place = O::from_bits(bits);
             }
@@ -255,6 +277,17 @@ impl<I: Pixel, O: Pixel, F: Fn(usize, I) -> O, const PACKED: bool> Placer<'_, I,
     #[inline(always)]
     fn mapped(&self, element: u32, window: u128) -> Pixels {
         let first = self.first_pixel(element);
+        if Self::PIXELS == 4 {
+            let (a, b) = (self.looked_up(first, window, 0), self.looked_up(first, window, 1));
+            let (c, d) = (self.looked_up(first, window, 2), self.looked_up(first, window, 3));
+            let finish = &self.finish;
+            return Pixels([
+                finish(a).to_bits(),
+                finish(b).to_bits(),
+                finish(c).to_bits(),
+                finish(d).to_bits(),
+            ]);
+        }
         Pixels([
             self.word(first, window, 0),
             self.word(first, window, 1),
@@ -267,10 +300,16 @@ impl<I: Pixel, O: Pixel, F: Fn(usize, I) -> O, const PACKED: bool> Placer<'_, I,
     fn word(&self, first: u32, window: u128, word: u32) -> u32 {
         let (pixels, mut bits) = (Self::PIXELS / 4, 0);
         for in_word in 0..pixels {
-            let i = word * pixels + in_word;
-            let pixel = self.decode(i, window.unbounded_shr(i * Self::BITS) as u32);
-            bits |= (self.map)((first + i) as usize, pixel).to_bits() << (in_word * 32 / pixels);
+            let pixel = (self.finish)(self.looked_up(first, window, word * pixels + in_word));
+            bits |= pixel.to_bits() << (in_word * 32 / pixels);
         }
         bits
+    }
+
+    /// The first step for pixel `i` of a window.
+    #[inline(always)]
+    fn looked_up(&self, first: u32, window: u128, i: u32) -> T {
+        let pixel = self.decode(i, window.unbounded_shr(i * Self::BITS) as u32);
+        (self.look_up)((first + i) as usize, pixel)
     }
 }

@@ -94,21 +94,30 @@ impl Handler for Correct<'_> {
     fn run(self, lanes: &Block) -> Result<(), Fault> {
         let Self { calibration, pixels, transform, packets, span, image } = self;
         let (maps, fragments) = (calibration.view(lanes), Fragments { packets, span, image });
-        let correct = |index: usize, reading: f32| {
-            let Calibration { pedestal, gain } = load(maps, index as u32);
+        let look_up = |index: usize, reading: f32| (load(maps, index as u32), reading);
+        let finish = |(Calibration { pedestal, gain }, reading): (_, f32)| {
             transform.apply_f32((reading - pedestal) / gain)
         };
         let stage_bits = if maps.len() > pixels as usize { 0xc000 } else { 0 };
+        let by_stage = |index, pixel: u16| {
+            let stage = (pixel & stage_bits) >> 14;
+            let plane = usize::from(stage.min(2)) * pixels as usize;
+            (look_up(plane + index, to_float(pixel & !stage_bits)), stage != 2)
+        };
         match span.pixel() {
-            PixelType::U16 => fragments.convert(lanes, |index, pixel: u16| {
-                let stage = (pixel & stage_bits) >> 14;
-                let plane = usize::from(stage.min(2)) * pixels as usize;
-                let corrected = correct(plane + index, to_float(pixel & !stage_bits));
-                if stage == 2 { f32::NAN } else { corrected }
+            PixelType::U16 => fragments.convert_in_steps(lanes, by_stage, |(found, is_valid)| {
+                let corrected = finish(found);
+                if is_valid { corrected } else { f32::NAN }
             }),
-            PixelType::U8 => fragments.convert(lanes, |i, pixel: u8| correct(i, pixel.to_f32())),
-            PixelType::U32 => fragments.convert(lanes, |i, pixel: u32| correct(i, pixel.to_f32())),
-            PixelType::F32 => fragments.convert(lanes, correct),
+            PixelType::U8 => {
+                fragments.convert_in_steps(lanes, |i, pixel: u8| look_up(i, pixel.to_f32()), finish)
+            }
+            PixelType::U32 => fragments.convert_in_steps(
+                lanes,
+                |i, pixel: u32| look_up(i, pixel.to_f32()),
+                finish,
+            ),
+            PixelType::F32 => fragments.convert_in_steps(lanes, look_up, finish),
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use sentinel_host::{Bus, Config};
 use sentinel_stream::format::Layout;
-use sentinel_stream::pipeline::{Pipeline, Survey, bus_config};
+use sentinel_stream::pipeline::{Pipeline, Survey, bus_config, correcting_bus_config};
 use sentinel_stream::{PixelOps, Validator, pin_thread};
 
 use self::assembly::AssemblyArgs;
@@ -40,7 +40,7 @@ pub struct Args {
     /// Pin the thread that takes packets to this core
     #[arg(long)]
     core: Option<usize>,
-    /// The SMs to use [default: 4, or one thread on the CPU backend]
+    /// The SMs to use [default: 4, or 12 with maps; one thread on the CPU backend]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=12), value_name = "N")]
     sms: Option<u32>,
     /// Print the summary as JSON
@@ -63,7 +63,11 @@ pub struct Args {
 impl Args {
     fn open_bus(&self) -> Result<Bus<PixelOps>> {
         let Config { backend, device, .. } = self.backend.config()?;
-        let usual = bus_config(backend);
+        let usual = if self.stage.has_maps() {
+            correcting_bus_config(backend)
+        } else {
+            bus_config(backend)
+        };
         Ok(Bus::open_with(Config { device, blocks: self.sms.unwrap_or(usual.blocks), ..usual })?)
     }
 

@@ -48,12 +48,16 @@ impl StageArgs {
         self.stage == LastStage::Egress
     }
 
+    pub fn has_maps(&self) -> bool {
+        self.pedestal.is_some() || self.gain.is_some()
+    }
+
     pub fn open(
         &self,
         bus: &Bus<PixelOps>,
     ) -> Result<(Stage<PixelOps>, Option<Validator<PixelOps>>)> {
         let transform = settings::transform(self.scale, self.offset)?;
-        let has_maps = self.pedestal.is_some() || self.gain.is_some();
+        let has_maps = self.has_maps();
         let changes_pixels = has_maps || transform != Transform::IDENTITY;
         ensure!(
             self.stage != LastStage::Assemble || !changes_pixels,

@@ -157,3 +157,9 @@ pub fn bus_config(backend: Backend) -> Config {
         ..Config::default()
     }
 }
+
+/// The same for [`Stage::correct`](super::Stage::correct), which also waits for its maps.
+pub fn correcting_bus_config(backend: Backend) -> Config {
+    let usual = bus_config(backend);
+    Config { blocks: if backend == Backend::Cuda { 12 } else { usual.blocks }, ..usual }
+}

@@ -19,7 +19,7 @@ use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use config::{Incomplete, PipelineConfig, bus_config};
+pub use config::{Incomplete, PipelineConfig, bus_config, correcting_bus_config};
 use diagnosis::Diagnosis;
 pub use maps::Maps;
 use packet_memory::{PacketMemory, Payload};
