@@ -52,7 +52,7 @@ pub fn measure_shapes(run: &mut Run) -> Result<()> {
 pub fn measure_headers(run: &mut Run) -> Result<()> {
     let config =
         PipelineConfig { geometry: Geometry::new(256, 256, 1424, None)?, ..Default::default() };
-    let input = Generated::new(&config.geometry, 1 << 30, Some(run.scaled(200_000) as u64))?;
+    let input = Generated::new(&config.geometry, 1 << 30, Some(100_000))?;
     let stage = Stage::new(|queue, _| Ok(queue.last()));
     let mut pipeline = Pipeline::new(&open_bus(run)?, Box::new(input), stage, &config)?;
     let start = Instant::now();

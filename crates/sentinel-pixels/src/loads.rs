@@ -29,13 +29,15 @@ pub(crate) fn for_each_loaded<const AHEAD: u32, T: Copy, State: 'static>(
                 $(let mut $name = if $steps < AHEAD { load(next + $steps * step) } else { a };)*
             };
         }
-        load_ahead!(b = 1, c = 2, d = 3, e = 4, f = 5, g = 6);
-        let h = if 7 < AHEAD { load(next + 7 * step) } else { a };
+        load_ahead!(b = 1, c = 2, d = 3, e = 4, f = 5, g = 6, h = 7);
         let end = len.min(next + AHEAD * step);
         while next < end {
             consume(next, a);
-            (a, b, c, d) = (b, c, d, if AHEAD > 4 { e } else { d });
-            (e, f, g) = (f, g, h);
+            // They go round, because the compiler would peel a loop that left them all equal.
+            match AHEAD {
+                4 => (a, b, c, d) = (b, c, d, a),
+                _ => (a, b, c, d, e, f, g, h) = (b, c, d, e, f, g, h, a),
+            }
             next += step;
         }
     }

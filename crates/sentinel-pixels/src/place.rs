@@ -197,7 +197,10 @@ where
     #[inline(always)]
     fn place_one_by_one(&self, element: u32, places: &mut [O]) {
         let (gaps, payloads): (_, &[u8]) = (self.gaps(), bytemuck::cast_slice(self.packets));
-        for (index, place) in (self.first_pixel(element)..).zip(places) {
+        let (own, end) = (self.first_pixel(element), self.span.first + self.span.bytes);
+        let first = own.max(self.span.first * 8 / Self::BITS);
+        for index in first..(own + Self::PIXELS).min((end * 8).div_ceil(Self::BITS)) {
+            let place = &mut places[(index % Self::PIXELS) as usize];
             let (start, len) = (index * Self::BITS / 8, Self::BITS.div_ceil(8));
             let (mut bits, mut found) = (0, 0);
             for byte in 0..len {
@@ -218,7 +221,7 @@ where
                     index as usize,
                     self.decode(index, bits >> shift),
                 ));
-            } else if found > 0 {
+            } else {
                 *place = O::from_bits(bits);
             }
         }

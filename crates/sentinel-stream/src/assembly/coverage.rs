@@ -18,6 +18,12 @@ impl Coverage {
         self.bytes
     }
 
+    /// Where the last range ends.
+    #[inline]
+    pub fn end(&self) -> Option<u32> {
+        self.ranges.last().map(|last| last.end)
+    }
+
     pub fn clear(&mut self) {
         self.ranges.clear();
         self.bytes = 0;

@@ -253,11 +253,35 @@ impl Assembler {
                 Err(verdict) => return verdict,
             },
         };
-        let verdict = self.accept(number, packet, take_slot);
+        let verdict = self.accept(number, (packet, 1), take_slot);
         for candidate in &mut self.candidates {
             candidate.against += usize::from(verdict != Verdict::Wait);
         }
         verdict
+    }
+
+    /// If the packets that go on from one that has just been placed need no judging, this says until
+    /// when they may arrive, and where the image ends. They must be like it but for their offsets,
+    /// each at the end of the last. The caller places them, and then calls [`extend`](Self::extend).
+    #[inline]
+    pub fn may_extend(&self, placed: &Arrival) -> Option<(u64, u32)> {
+        let run =
+            self.run.as_ref().filter(|_| self.candidates.is_empty() && placed.piece.len > 0)?;
+        let until =
+            self.window.appendable_until(run.number, placed.piece.offset + placed.piece.len)?;
+        Some((until, self.image_bytes as u32))
+    }
+
+    /// Takes note of the packets that went on from `placed`, the last of which came at `time`.
+    #[inline]
+    pub fn extend(&mut self, placed: &Arrival, packets: u32, time: u64) {
+        if let Some(Run { number, .. }) = self.run.filter(|_| packets > 0) {
+            let Piece { offset, len, .. } = placed.piece;
+            let piece = Piece { offset: offset + len, len: packets * len, ..placed.piece };
+            self.accept(number, (&Arrival { piece, time, ..*placed }, packets.into()), |_| {
+                Slot::None
+            });
+        }
     }
 
     /// Counts a packet that is of no use. Returns the cause that it is counted under.
@@ -282,7 +306,7 @@ impl Assembler {
         let &(Held { packet, cell }, proven) = self.released.front()?;
         let verdict = match self.judge_held(&packet, proven) {
             Ok(number) => {
-                let verdict = self.accept(number, &packet, take_slot);
+                let verdict = self.accept(number, (&packet, 1), take_slot);
                 if proven == Some(number) && verdict != Verdict::Wait {
                     self.window.believe(number, packet.time);
                 }
@@ -364,10 +388,10 @@ impl Assembler {
     fn accept(
         &mut self,
         number: u64,
-        packet: &Arrival,
+        (packet, packets): (&Arrival, u64),
         take_slot: impl FnOnce(u64) -> Slot,
     ) -> Verdict {
-        let verdict = self.window.insert(number, packet, take_slot);
+        let verdict = self.window.insert(number, (packet, packets), take_slot);
         if let Some(run) = &mut self.run
             && verdict != Verdict::Wait
         {

@@ -190,12 +190,21 @@ impl Window {
         self.entries[index].has_wrong_leader = true;
     }
 
-    /// Records a piece of an image that is not behind.
+    /// The time up to which more can be added after `end` of an open image, if all that it has lies
+    /// before that and ends there.
+    #[inline]
+    pub fn appendable_until(&self, number: u64, end: u32) -> Option<u64> {
+        let entry = self.entry(number);
+        (number >= self.oldest && entry.coverage.end() == Some(end))
+            .then(|| self.due.min(entry.latest.saturating_add(self.timeout)))
+    }
+
+    /// Records a piece of an image that is not behind, which came in this many packets.
     #[inline(always)]
     pub fn insert(
         &mut self,
         number: u64,
-        packet: &Arrival,
+        (packet, packets): (&Arrival, u64),
         take_slot: impl FnOnce(u64) -> Slot,
     ) -> Verdict {
         let index = self.index(number);
@@ -219,18 +228,18 @@ impl Window {
             Ok(neighbours) => neighbours,
             Err(cause) => return self.repeat(number, piece, cause),
         };
-        entry.packets += 1;
+        entry.packets += packets;
         entry.latest = packet.time;
         let (slot, is_covered) = (entry.slot, entry.coverage.bytes() == self.image_bytes);
         let verdict = match slot {
             Some(slot) => {
-                self.counters.packets.accepted += 1;
+                self.counters.packets.accepted += packets;
                 Verdict::Place(Placement { slot, neighbours, replaces: false })
             }
             None => self.refuse(Reject::NoSlot),
         };
         if number >= self.believed {
-            self.weigh(number, packet.time);
+            self.weigh(number, packets, packet.time);
         }
         if is_covered {
             self.expire(0);
@@ -365,10 +374,10 @@ impl Window {
         })
     }
 
-    /// Counts a packet of an image that is not believed yet.
+    /// Counts packets of an image that is not believed yet.
     #[inline]
-    fn weigh(&mut self, number: u64, now: u64) {
-        self.ahead = (self.ahead.0 + 1, self.ahead.1.min(number));
+    fn weigh(&mut self, number: u64, packets: u64, now: u64) {
+        self.ahead = (self.ahead.0 + packets as usize, self.ahead.1.min(number));
         let entry = self.entry(number);
         // An image of one packet needs its turn, or others before it.
         let is_whole =

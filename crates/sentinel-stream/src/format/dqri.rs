@@ -58,9 +58,9 @@ impl Format for Geometry {
         self.fragments_per_image()
     }
 
+    #[inline]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
-        let bytes = Header::new(self, image.epoch, image.number, packet).to_bytes();
-        header[..Header::BYTES].copy_from_slice(&bytes);
+        Header::new(self, image.epoch, image.number, packet).write(header);
         Cut { header: Header::BYTES, bytes: self.fragment(packet), second_port: false }
     }
 }

@@ -341,6 +341,7 @@ impl Format for Gvsp {
         1
     }
 
+    #[inline]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
         let stream = self.stream.as_ref().expect("only a known camera has packets");
         let start = packet.saturating_sub(1) * self.step;

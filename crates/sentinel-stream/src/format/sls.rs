@@ -224,6 +224,7 @@ impl Format for Sls {
         1
     }
 
+    #[inline]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
         let detector = self.detector.expect("only a known detector has packets");
         let (read_out, len) = (self.read_out(detector), detector.payload_bytes());

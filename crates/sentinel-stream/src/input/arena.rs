@@ -79,8 +79,8 @@ impl Arena {
     #[inline]
     pub fn free_frames(&mut self, framing: usize) -> impl Iterator<Item = &mut [u8]> {
         let start = self.start.checked_sub(framing).expect("the headers fit");
-        let order = (self.next..self.cells).chain(0..self.next).take(self.cells - self.lent);
-        order.map(move |cell| {
+        (self.next..self.next + self.cells - self.lent).map(move |cell| {
+            let cell = if cell < self.cells { cell } else { cell - self.cells };
             let offset = cell * self.stride + start;
             // SAFETY: the cell lies in the map, nobody reads it while it is not lent, and each
             // comes once while `self` is borrowed.
@@ -97,7 +97,10 @@ impl Arena {
     pub fn lend(&mut self, count: usize) {
         assert!(self.lent + count <= self.cells, "more cells lent than are free");
         self.lent += count;
-        self.next = (self.next + count) % self.cells;
+        self.next += count;
+        if self.next >= self.cells {
+            self.next -= self.cells;
+        }
     }
 
     pub fn release(&mut self, count: usize) {

@@ -94,8 +94,8 @@ unsafe impl<F: Format> Input for Generated<F> {
         let arrived = self.gate.as_ref().map_or(u64::MAX, |gate| gate.load(Ordering::Relaxed));
         let (before, limit) = (packets.len(), limit.min(arrived.saturating_sub(yielded) as usize));
         let (stride, headers) = (self.stride(), FRAMING_BYTES + self.format.packet_size().header);
+        let ((mut image, mut index), ports) = (self.next, self.ports);
         for frame in self.arena.free_frames(FRAMING_BYTES).take(limit) {
-            let (image, index) = self.next;
             if image == self.end {
                 break;
             }
@@ -109,14 +109,15 @@ unsafe impl<F: Format> Input for Generated<F> {
                 pattern::fill_bytes(image, cut.bytes.start, &mut datagram[cut.header..][..len]);
             }
 
-            let is_wanted = |port| self.ports.contains(port);
+            let is_wanted = |port| ports.contains(port);
             let datagram =
                 Datagram::in_frame(frame, Link::ETHERNET, Checksum::Unchecked, is_wanted)
                     .map(|(flow, datagram)| Received::new(flow, datagram, 0));
             packets.push_back(Packet { time: 0, arrival_ns: 0, datagram });
             let is_last = index + 1 == self.packets_per_image;
-            self.next = if is_last { (image + 1, 0) } else { (image, index + 1) };
+            (image, index) = if is_last { (image + 1, 0) } else { (image, index + 1) };
         }
+        self.next = (image, index);
         self.arena.lend(packets.len() - before);
         Ok(if self.next.0 == self.end { Progress::Ended } else { Progress::Drained(0) })
     }

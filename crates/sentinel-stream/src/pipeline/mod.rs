@@ -30,8 +30,10 @@ pub use stage::Stage;
 pub use stats::Stats;
 pub use survey::Survey;
 
-use crate::assembly::{Arrival, Assembled, Assembler, Counters, Notice, Outcome, Slot, Verdict};
-use crate::format::Format;
+use crate::assembly::{
+    Arrival, Assembled, Assembler, Counters, Notice, Outcome, Placement, Slot, Verdict,
+};
+use crate::format::{Format, Piece};
 use crate::input::{Input, Packet, Progress, Received};
 use crate::slots::{Lease, SlotPool};
 use crate::wire::Reject;
@@ -39,7 +41,7 @@ use crate::{Error, Facts, Shape};
 
 /// Packets are taken this many at a time, so that the next ones' headers are on their way from
 /// memory while these are judged.
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 
 /// An image whose stage has finished.
 #[derive(Debug)]
@@ -374,11 +376,10 @@ impl<T: Table> Pipeline<T> {
         let (mut judged, mut may_have_more) = (0, true);
         loop {
             while let Some(&packet) = self.waiting.front() {
-                if !self.judge(&packet, may_wait) {
-                    return judged;
+                match self.judge(&packet, may_wait) {
+                    0 => return judged,
+                    count => judged += self.waiting.drain(..count).len(),
                 }
-                self.waiting.pop_front();
-                judged += 1;
             }
             if !may_have_more || judged >= self.round_packets || self.has_input_ended() {
                 return judged;
@@ -392,15 +393,15 @@ impl<T: Table> Pipeline<T> {
         }
     }
 
-    /// Returns whether the packet has been dealt with.
+    /// Judges the first packet that waits. Returns how many that has dealt with.
     #[inline(always)]
-    fn judge(&mut self, packet: &Packet, may_wait: bool) -> bool {
+    fn judge(&mut self, packet: &Packet, may_wait: bool) -> usize {
         let received = match &packet.datagram {
             Ok(received) => received,
             Err(cause) => {
                 self.assembler.refuse(None, *cause);
                 self.diagnosis.note_frame(*cause, &*self.format);
-                return true;
+                return 1;
             }
         };
         let datagram = self.packets.datagram(received);
@@ -414,7 +415,7 @@ impl<T: Table> Pipeline<T> {
             Err(cause) => {
                 let cause = self.assembler.refuse(Some(received.flow()), cause);
                 self.note_refused(cause, received);
-                return true;
+                return 1;
             }
         };
         let arrival = Arrival {
@@ -430,15 +431,52 @@ impl<T: Table> Pipeline<T> {
                     Payload { region: received.region(), address: received.address() + start };
                 self.placer.add(placement, &piece, payload, self.packets.stride());
                 self.diagnosis.note_accepted();
+                if !placement.replaces {
+                    return 1 + self.place_train(&arrival, placement.slot);
+                }
             }
             Verdict::Hold(cell) => {
                 self.packets.hold(cell, received, start..start + piece.len as usize);
                 self.diagnosis.note_accepted();
             }
             Verdict::Refuse(cause) => self.note_refused(cause, received),
-            Verdict::Wait => return false,
+            Verdict::Wait => return 0,
         }
-        true
+        1
+    }
+
+    /// Places the packets that simply go on from the first that waits, which has been placed, and
+    /// returns how many. Nearly all packets are such, and this takes a fraction of the time to judge one.
+    #[inline(never)]
+    fn place_train(&mut self, first: &Arrival, slot: usize) -> usize {
+        let Some((until, image_end)) = self.assembler.may_extend(first) else {
+            return 0;
+        };
+        let Piece { epoch, image, header, mut offset, len, kind, .. } = first.piece;
+        let placement = Placement { slot, neighbours: [true, false], replaces: false };
+        let (mut count, mut time) = (0, first.time);
+        for packet in self.waiting.iter().skip(1).take(((image_end - offset) / len - 1) as usize) {
+            let Ok(received) = &packet.datagram else { break };
+            let datagram = self.packets.datagram(received);
+            offset += len;
+            let Ok(piece) = &self.format.parse(datagram) else { break };
+            if (piece.epoch, piece.image, piece.header, piece.offset, piece.len, piece.kind)
+                != (epoch, image, header, offset, len, kind)
+                || *received.flow() != first.flow
+                || packet.time > until
+                || datagram.captured.len() < (header + len) as usize
+            {
+                break;
+            }
+            let payload = Payload {
+                region: received.region(),
+                address: received.address() + header as usize,
+            };
+            self.placer.add(placement, piece, payload, self.packets.stride());
+            (count, time) = (count + 1, packet.time);
+        }
+        self.assembler.extend(first, count, time);
+        count as usize
     }
 
     fn note_refused(&mut self, cause: Reject, received: &Received) {

@@ -1,22 +1,19 @@
 //! The Internet checksum. Its sum is the same in either byte order, so words are read as they lie.
 
-use std::net::IpAddr;
-
 /// Whether an IPv4 header's checksum is right, or was left to the sender's network card.
 #[inline(always)]
 pub(super) fn ip_holds(header: &[u8]) -> bool {
-    fold(sum(header)) == u16::MAX || header.get(10..12).is_none_or(|field| field == [0, 0])
+    // The usual length is spelled out, so that its sum has no loop.
+    let sum = <&[u8; 20]>::try_from(header).map_or_else(|_| sum(header), |usual| sum(usual));
+    fold(sum) == u16::MAX || header.get(10..12).is_none_or(|field| field == [0, 0])
 }
 
 /// The same for a UDP header and its payload. A sender that leaves the checksum to its card fills
 /// in the sum of the pseudo-header, with or without the length.
-pub(super) fn udp_holds(from: IpAddr, to: IpAddr, udp: &[u8]) -> bool {
+pub(super) fn udp_holds(from: u128, to: u128, udp: &[u8]) -> bool {
     const PROTOCOL: [u8; 2] = [0, 17];
-    let address = |address| match address {
-        IpAddr::V4(address) => sum(&address.octets()),
-        IpAddr::V6(address) => sum(&address.octets()),
-    };
-    let addresses = address(from) + address(to) + sum(&PROTOCOL);
+    // What a mapped IPv4 address has more is 0xffff, which adds nothing to this kind of sum.
+    let addresses = sum(&from.to_le_bytes()) + sum(&to.to_le_bytes()) + sum(&PROTOCOL);
     let (pseudo_header, field) = (addresses + sum(&udp[4..6]), fold(sum(&udp[6..8])));
     field == fold(pseudo_header)
         || field == fold(addresses)

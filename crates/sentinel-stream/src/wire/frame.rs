@@ -1,7 +1,7 @@
 //! Finds the datagram in a frame.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
 use etherparse::{EtherType, IpNumber, Ipv6ExtensionSlice, LaxIpSlice, SingleVlanSlice, UdpHeader};
 
@@ -26,7 +26,7 @@ impl Link {
     pub const ETHERNET: Self = Self::Typed { type_offset: 12, len: 14 };
 
     /// What follows this header and any VLAN tags, if it is IP.
-    #[inline]
+    #[inline(always)]
     fn ip_packet(self, frame: &[u8]) -> Option<&[u8]> {
         let (mut ether_type, mut rest) = match self {
             Self::Opaque(len) => return frame.get(len..),
@@ -76,32 +76,41 @@ impl fmt::Display for Ports {
 /// A datagram's IP addresses and destination port. Its source port is no part of this, since
 /// senders change it from one run to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed(8))]
 pub struct Flow {
-    /// IPv4 addresses are mapped, so that flows compare without a branch.
-    from: Ipv6Addr,
-    to: Ipv6Addr,
+    /// As numbers, with IPv4 addresses mapped, so that flows move and compare in registers.
+    from: u128,
+    to: u128,
     port: u16,
+}
+
+#[inline(always)]
+fn number(address: IpAddr) -> u128 {
+    u128::from_le_bytes(match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    })
+}
+
+fn address(number: u128) -> IpAddr {
+    Ipv6Addr::from(number.to_le_bytes()).to_canonical()
 }
 
 impl Flow {
     /// The flow from one address to another's `port`.
     #[inline]
     pub fn new(from: IpAddr, to: IpAddr, port: u16) -> Self {
-        let mapped = |address| match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        Self { from: mapped(from), to: mapped(to), port }
+        Self { from: number(from), to: number(to), port }
     }
 
     /// The sender's address.
     pub fn from(&self) -> IpAddr {
-        self.from.to_canonical()
+        address(self.from)
     }
 
     /// The receiver's address.
     pub fn to(&self) -> IpAddr {
-        self.to.to_canonical()
+        address(self.to)
     }
 
     /// The receiver's port.
@@ -137,8 +146,8 @@ pub struct Datagram<'a> {
 
 /// The parts of an IP packet that holds UDP.
 struct Ip<'a> {
-    from: IpAddr,
-    to: IpAddr,
+    from: u128,
+    to: u128,
     /// Empty for IPv6, which has no checksum.
     header: &'a [u8],
     udp: &'a [u8],
@@ -156,10 +165,11 @@ impl<'a> Datagram<'a> {
         is_wanted: impl FnOnce(u16) -> bool,
     ) -> Result<(Flow, Self), Reject> {
         let packet = link.ip_packet(frame).ok_or(Reject::OtherTraffic)?;
-        match Ip::plain(packet) {
-            Some(ip) => ip.datagram(checksum, is_wanted),
-            None => Ip::any(packet).ok_or(Reject::OtherTraffic)?.datagram(checksum, is_wanted),
-        }
+        let ip = match Ip::plain(packet) {
+            Some(ip) => ip,
+            None => Ip::any(packet).ok_or(Reject::OtherTraffic)?,
+        };
+        ip.datagram(checksum, is_wanted)
     }
 }
 
@@ -172,14 +182,15 @@ impl<'a> Ip<'a> {
         if header[0] != 0x45 || is_fragment || header[9] != IpNumber::UDP.0 {
             return None;
         }
+        const MAPPED: u128 = 0xffff << 80;
         let address =
-            |i: usize| Ipv4Addr::new(header[i], header[i + 1], header[i + 2], header[i + 3]);
+            |word: usize| u128::from(u32::from_le_bytes(header.as_chunks().0[word])) << 96 | MAPPED;
         let udp = packet.get(20..u16::from_be_bytes([header[2], header[3]]).into())?;
-        let (from, to) = (address(12).into(), address(16).into());
+        let (from, to) = (address(3), address(4));
         Some(Self { from, to, header, udp, is_fragment, is_truncated: false })
     }
 
-    #[inline(never)]
+    #[cold]
     fn any(packet: &'a [u8]) -> Option<Self> {
         let Ok((ref net, None)) = LaxIpSlice::from_slice(packet) else {
             return None;
@@ -187,8 +198,8 @@ impl<'a> Ip<'a> {
         let ip = net.payload();
         (ip.ip_number == IpNumber::UDP && (!ip.fragmented || is_first_fragment(net))).then(|| {
             Self {
-                from: net.source_addr(),
-                to: net.destination_addr(),
+                from: number(net.source_addr()),
+                to: number(net.destination_addr()),
                 header: net.ipv4().map_or(&[], |ip| &packet[..ip.header().slice().len()]),
                 udp: ip.payload,
                 is_fragment: ip.fragmented,
@@ -224,7 +235,7 @@ impl<'a> Ip<'a> {
             }
         }
         let captured = &payload[..sent_len.min(payload.len())];
-        Ok((Flow::new(self.from, self.to, port), Datagram { captured, sent_len }))
+        Ok((Flow { from: self.from, to: self.to, port }, Datagram { captured, sent_len }))
     }
 }
 
