@@ -5,6 +5,7 @@ mod bundle;
 mod cargo;
 mod demo;
 mod figures;
+mod fuzz;
 mod lint;
 mod packages;
 mod ptx;
@@ -29,6 +30,12 @@ enum Task {
         /// Passed to `cargo test` in place of `--workspace`
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
+    },
+    /// Run the fuzz targets
+    Fuzz {
+        /// For how long each runs
+        #[arg(default_value_t = 20)]
+        seconds: u32,
     },
     /// Run the benchmarks
     #[command(disable_help_flag = true)]
@@ -70,6 +77,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo::run(sh),
         Task::Test { arguments } => test::run(sh, &arguments),
+        Task::Fuzz { seconds } => fuzz::run(sh, seconds),
         Task::Bench { arguments } => bench::run(sh, &arguments),
         Task::BuildPtx => ptx::run(sh),
         Task::Bundle(options) => bundle::run(sh, &options),

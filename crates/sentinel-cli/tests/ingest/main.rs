@@ -1,7 +1,9 @@
 //! `sentinel source` and `sentinel pipeline` as a user runs them.
 
+mod endings;
+mod instruments;
 #[allow(dead_code, reason = "the egress tests use the rest")]
-#[path = "egress/process.rs"]
+#[path = "../egress/process.rs"]
 mod process;
 
 use std::path::Path;
@@ -24,9 +26,10 @@ const SMALL: &str = "--width 64 --height 32 --fragment-bytes 1024";
 
 fn main() {
     macro_rules! tests {
-        ($can_run:expr; $($test:ident),*) => { vec![$((stringify!($test), $test as fn(&Setup, &str), $can_run)),*] };
+        ($can_run:expr; $($test:path),*) => { vec![$((stringify!($test), $test as fn(&Setup, &str), $can_run)),*] };
     }
     let is_privileged = with_veth(1500, || ()).is_ok();
+    let has_judge = sentinel_test_judge::has_h5py();
     let tests = [
         tests![true;
             an_array_comes_back_transformed,
@@ -34,12 +37,25 @@ fn main() {
             ctrl_c_leaves_a_valid_file,
             existing_files_are_spared,
             a_settings_file_stands_in_for_flags,
-            mistakes_get_clear_errors
+            mistakes_get_clear_errors,
+            endings::each_signal_ends_a_run_on_an_idle_pipe,
+            endings::a_closed_log_ends_nothing,
+            endings::images_ends_a_run_on_any_input
+        ],
+        tests![has_judge;
+            instruments::arrays_come_back_through_each_format,
+            instruments::a_jungfrau_is_corrected_and_its_holes_are_recorded
+        ],
+        tests![has_judge && is_privileged && instruments::has_aravis();
+            instruments::aravis_streams_to_the_pipeline
         ],
         tests![is_privileged; a_stream_crosses_veth, a_full_disk_leaves_whole_images],
     ];
     // These do not depend on the backend.
-    let cpu_tests = tests![true; the_sample_settings_work_on_a_pinned_thread];
+    let cpu_tests = tests![true;
+        the_sample_settings_work_on_a_pinned_thread,
+        endings::no_flag_or_setting_is_ignored
+    ];
     let mut trials = Vec::new();
     for (backend, name, memory) in
         [(Backend::Cpu, "cpu", "pinned"), (Backend::Cuda, "cuda", "device")]
@@ -217,7 +233,7 @@ fn a_settings_file_stands_in_for_flags(setup: &Setup, folder: &str) {
 }
 
 fn the_sample_settings_work_on_a_pinned_thread(setup: &Setup, folder: &str) {
-    fs::write(format!("{folder}/a.toml"), include_str!("../../../docs/samples/pipeline.toml"))
+    fs::write(format!("{folder}/a.toml"), include_str!("../../../../docs/samples/pipeline.toml"))
         .unwrap();
     source(setup, &format!("--pcap {folder}/a.pcap --batches 1"));
     let pinned_to = |core| {
