@@ -1,8 +1,15 @@
 //! The controller's one command.
 
-use sentinel_kernel::{Block, Command, Fault, Handler, Out, table};
+use sentinel_kernel::{Block, Command, Fault, Handler, Out, Scratch, Shared, table};
 
 use crate::model::{Network, Observation, WIDTH, force};
+
+/// What the neurons pass on.
+#[derive(Scratch)]
+pub struct Layers {
+    sensed: [Shared<f32>; WIDTH],
+    votes: [Shared<f32>; WIDTH],
+}
 
 /// Answers an observation with a force. The bus has a lane for each neuron.
 #[derive(Command)]
@@ -12,12 +19,12 @@ pub struct Act<'a> {
 }
 
 impl Handler for Act<'_> {
-    type Scope = Block<Network>;
+    type Scope = Block<Network, Layers>;
 
-    fn run(self, lanes: &Block<Network>) -> Result<(), Fault> {
+    fn run(self, lanes: &Block<Network, Layers>) -> Result<(), Fault> {
         let (index, observation) = (lanes.index(), self.observation[0]);
         let neuron = lanes.state().neuron(index);
-        let (sensed, votes) = lanes.scratch::<f32>()[..2 * WIDTH].split_at(WIDTH);
+        let Layers { sensed, votes } = lanes.shared();
         sensed[index].set(neuron.sense(observation));
         lanes.barrier();
         votes[index].set(neuron.vote(|i| sensed[i].get()));

@@ -5,13 +5,22 @@ use core::arch::asm;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
-/// Runs one instruction, with `at` for the shared address of the generic `$address`.
+use super::memory::shared_pointer;
+
+/// The address in the shared space of a generic one. The optimiser cancels the two bases, where a
+/// `cvta` would take four instructions for each access.
+#[inline(always)]
+fn in_shared_space(generic: usize) -> usize {
+    let base: usize;
+    // SAFETY: a constant.
+    unsafe { asm!("mov.u64 {}, sentinel_shared;", out(reg64) base, options(pure, nomem)) };
+    base + (generic - shared_pointer(0) as usize)
+}
+
+/// Runs one instruction, with `{at}` for the generic `$address`.
 macro_rules! access {
     ($address:expr, $text:literal, $($operands:tt)*) => {
-        asm!(
-            concat!("{{ .reg .u64 at; cvta.to.shared.u64 at, {address}; ", $text, " }}"),
-            $($operands)*, address = in(reg64) $address,
-        )
+        asm!($text, $($operands)*, at = in(reg64) in_shared_space($address))
     };
 }
 
@@ -27,18 +36,18 @@ pub unsafe fn load_scratch<T: Pod>(from: *const T) -> T {
         // SAFETY: the access is aligned and within the value.
         unsafe {
             match step {
-                1 => access!(from, "ld.volatile.shared.u8 {}, [at];", out(reg32) * a),
-                2 => access!(from, "ld.volatile.shared.u16 {}, [at];", out(reg32) * a),
-                4 => access!(from, "ld.volatile.shared.u32 {}, [at];", out(reg32) * a),
+                1 => access!(from, "ld.volatile.shared.u8 {}, [{at}];", out(reg32) * a),
+                2 => access!(from, "ld.volatile.shared.u16 {}, [{at}];", out(reg32) * a),
+                4 => access!(from, "ld.volatile.shared.u32 {}, [{at}];", out(reg32) * a),
                 8 => access!(
                     from,
-                    "ld.volatile.shared.v2.u32 {{{}, {}}}, [at];",
+                    "ld.volatile.shared.v2.u32 {{{}, {}}}, [{at}];",
                     out(reg32) * a,
                     out(reg32) * b
                 ),
                 _ => access!(
                     from,
-                    "ld.volatile.shared.v4.u32 {{{}, {}, {}, {}}}, [at];",
+                    "ld.volatile.shared.v4.u32 {{{}, {}, {}, {}}}, [{at}];",
                     out(reg32) * a,
                     out(reg32) * b,
                     out(reg32) * c,
@@ -64,14 +73,14 @@ pub unsafe fn store_scratch<T: Pod>(to: *mut T, value: T) {
         // SAFETY: the access is aligned and within the value.
         unsafe {
             match step {
-                1 => access!(to, "st.volatile.shared.u8 [at], {};", in(reg32) a),
-                2 => access!(to, "st.volatile.shared.u16 [at], {};", in(reg32) a),
-                4 => access!(to, "st.volatile.shared.u32 [at], {};", in(reg32) a),
+                1 => access!(to, "st.volatile.shared.u8 [{at}], {};", in(reg32) a),
+                2 => access!(to, "st.volatile.shared.u16 [{at}], {};", in(reg32) a),
+                4 => access!(to, "st.volatile.shared.u32 [{at}], {};", in(reg32) a),
                 8 => {
-                    access!(to, "st.volatile.shared.v2.u32 [at], {{{}, {}}};", in(reg32) a, in(reg32) b)
+                    access!(to, "st.volatile.shared.v2.u32 [{at}], {{{}, {}}};", in(reg32) a, in(reg32) b)
                 }
                 _ => {
-                    access!(to, "st.volatile.shared.v4.u32 [at], {{{}, {}, {}, {}}};", in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d)
+                    access!(to, "st.volatile.shared.v4.u32 [{at}], {{{}, {}, {}, {}}};", in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d)
                 }
             }
         }
