@@ -68,6 +68,12 @@ impl Completion {
     }
 }
 
+impl Clone for Completion {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.kernel), self.ticket)
+    }
+}
+
 impl Future for Completion {
     type Output = Result<()>;
 

@@ -18,6 +18,10 @@ use crate::error::Result;
 use crate::queue::{Queue, WhenFull};
 use crate::residency::ResidentKernel;
 
+/// The tracker of an extent that the bus does not track, for bindings that make their own.
+#[doc(hidden)]
+pub const UNTRACKED: *const () = Origin::FOREIGN;
+
 #[track_caller]
 #[inline(always)]
 fn extent<T>(address: u64, len: usize) -> Extent {

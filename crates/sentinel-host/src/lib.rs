@@ -62,7 +62,7 @@ mod memory;
 mod os;
 
 #[cfg(feature = "cuda")]
-pub use backend::cuda::{CudaStream, cust};
+pub use backend::cuda::{CudaEvent, CudaStream, cust};
 pub use backend::{Backend, DeviceInfo, Resources};
 pub use buffer::{Anywhere, Buffer, Pinned, Slice, SliceMut};
 pub use bus::Bus;

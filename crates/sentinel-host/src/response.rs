@@ -65,21 +65,30 @@ impl<T: Pod> Response<T> {
     /// Waits for the result. Fails if the command, or one before it, has failed.
     ///
     /// The result may be here a little before the command counts as finished, so wait for the ticket
-    /// before freeing foreign memory that it uses. To try again after a timeout, do that first too.
+    /// before freeing foreign memory that it uses. To try again after a timeout, use [`arrive`](Self::arrive).
     #[inline]
     pub fn wait(mut self, timeout: Duration) -> Result<Elements<T>> {
         self.take(timeout)
     }
 
+    /// Waits until [`wait`](Self::wait) would not, and keeps the response after a timeout.
     #[inline(always)]
-    fn take(&mut self, timeout: Duration) -> Result<Elements<T>> {
-        let claim = self.claim.take().expect("a future is not polled after it is ready");
-        let Claim { ref completion, first, shape } = claim;
+    pub fn arrive(&self, timeout: Duration) -> Result<()> {
+        let Some(Claim { completion, first, shape }) = &self.claim else { return Ok(()) };
         let (queue, end) = (completion.queue(), self.ticket.end);
         // The completion is a release, so it covers a result that cannot vouch for itself.
         completion.kernel.wait_until(timeout, || {
-            shape.is_tagged && queue.results.has_succeeded(first, shape) || queue.completed() >= end
-        })?;
+            shape.is_tagged && queue.results.has_succeeded(*first, *shape)
+                || queue.completed() >= end
+        })
+    }
+
+    #[inline(always)]
+    fn take(&mut self, timeout: Duration) -> Result<Elements<T>> {
+        self.arrive(timeout)?;
+        let claim = self.claim.take().expect("a future is not polled after it is ready");
+        let Claim { ref completion, first, shape } = claim;
+        let (queue, end) = (completion.queue(), self.ticket.end);
         queue.outcome(end)?;
         if queue.is_spoiled(end) {
             return Err(Error::Spoiled);

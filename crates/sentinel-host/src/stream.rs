@@ -81,6 +81,12 @@ impl<T: Table> Queue<T> {
         self.wait_for_gate(gate, &[])
     }
 
+    /// Whether `stream` has no work left, so that [`after_stream`](Self::after_stream), which costs
+    /// several times as much, is not needed.
+    pub fn is_stream_idle<'s>(&self, stream: impl Into<CudaStream<'s>>) -> Result<bool> {
+        self.gpu()?.is_idle(stream.into())
+    }
+
     /// Lends slices to ordinary kernels or copies, which `enqueue` puts on `stream`. It is given
     /// their addresses.
     ///

@@ -38,6 +38,15 @@ pub unsafe trait Table: 'static {
     /// It must compile for every `'a`, so no handler can ask for `'static` handles and keep them.
     #[doc(hidden)]
     fn visit<'a, V: Visitor<'a, Self::State>>(opcode: u32, visitor: V) -> V::Output;
+
+    /// Gives `lister` each handler but the no-op, with the proof that the table serves it.
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn list(_lister: &mut impl crate::command::reflect::Lister<Self>)
+    where
+        Self: Sized,
+    {
+    }
 }
 
 /// Says that a table has the handler whose [`Command::Key`] is `Key`.

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, GenericParam, Result, Type, parse_quote};
+use syn::{Attribute, Data, DeriveInput, Error, GenericParam, Result, Type, parse_quote};
 
 pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
@@ -53,6 +53,9 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     let spellings = data.fields.iter().zip(&members).map(|(field, member)| {
         format!("{}: {}", member.to_token_stream(), field.ty.to_token_stream())
     });
+
+    let (doc, indices) = (doc_lines(&input.attrs), 0..members.len());
+    let field_docs = data.fields.iter().map(|field| doc_lines(&field.attrs));
 
     let name = &input.ident;
     let key_arguments = input.generics.params.iter().map(|parameter| match parameter {
@@ -113,8 +116,30 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
             unsafe fn decode(_decoder: &mut #internal::Decoder<#lifetime>) -> Self {
                 Self { #(#members: unsafe { #fields::decode(_decoder) } #unwraps),* }
             }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            fn describe() -> #internal::reflect::Description {
+                #internal::reflect::Description::new(#doc, &[#(#internal::reflect::Field {
+                    name: stringify!(#members),
+                    doc: #field_docs,
+                    form: #fields::form(),
+                }),*])
+            }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            #[inline]
+            unsafe fn from_values(_values: &[#internal::reflect::Value<#lifetime>]) -> Self {
+                Self { #(#members: unsafe { #fields::from_value(_values[#indices]) } #unwraps),* }
+            }
         }
     })
+}
+
+/// A slice of the lines of a doc comment.
+fn doc_lines(attributes: &[Attribute]) -> TokenStream {
+    let pairs = attributes.iter().filter_map(|attribute| attribute.meta.require_name_value().ok());
+    let lines = pairs.filter(|pair| pair.path.is_ident("doc")).map(|pair| &pair.value);
+    quote!(&[#(#lines),*])
 }
 
 /// A type as it was written, also if it came through a `macro_rules!` fragment.

@@ -149,6 +149,11 @@ pub fn expand(table: Table) -> Result<TokenStream> {
                     _ => visitor.unknown(),
                 }
             }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            fn list(_lister: &mut impl #internal::reflect::Lister<Self>) {
+                #(_lister.handler::<#handlers, _>();)*
+            }
         }
 
         #(unsafe impl ::sentinel_kernel::Serves<fn(#handlers)> for #name {

@@ -130,7 +130,7 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler<R>,
         R: Pod,
     {
-        let reply = self.producer.call::<T, C, R>(command, 0)?;
+        let reply = self.producer.call::<T, C, R>(command, 0, WhenFull::Wait)?;
         self.producer.expedite();
         Ok(reply)
     }
@@ -144,6 +144,34 @@ impl<T: Table> Queue<T> {
         C: Command<'a> + Handler + Returns,
     {
         let response = self.producer.request::<T, C>(command, 0)?;
+        self.producer.expedite();
+        Ok(response)
+    }
+
+    /// As [`call`](Self::call), but gives [`Error::Full`] at once.
+    #[inline(always)]
+    pub fn try_call<'a, C, R>(&mut self, command: C) -> Result<Reply<R>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler<R>,
+        R: Pod,
+    {
+        let reply = self.producer.call::<T, C, R>(command, 0, WhenFull::Refuse)?;
+        self.producer.expedite();
+        Ok(reply)
+    }
+
+    /// As [`request`](Self::request) for code that is generic over a table, but gives
+    /// [`Error::Full`] at once. Without an `Out`, the result is empty.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_request_bytes<'a, C, R>(&mut self, command: C) -> Result<Response<u8>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler<R>,
+        R: Pod,
+    {
+        let response = self.producer.request_as::<T, C, R, u8>(command, 0, WhenFull::Refuse)?;
         self.producer.expedite();
         Ok(response)
     }

@@ -146,15 +146,36 @@ impl Producer {
         C: Command<'a> + Handler + Returns,
     {
         const { assert!(align_of::<C::Element>() <= DATA_ALIGN && C::RESULTS == 1) };
+        self.request_as::<T, C, (), _>(command, flags, WhenFull::Wait)
+    }
+
+    /// As [`request`](Self::request), for elements `E` that need no more alignment than its own.
+    #[inline(always)]
+    pub(super) fn request_as<'a, T, C, R, E: Pod>(
+        &mut self,
+        command: C,
+        flags: u32,
+        when_full: WhenFull,
+    ) -> Result<Response<E>>
+    where
+        T: Serves<C::Key>,
+        C: Command<'a> + Handler<R>,
+        R: Pod,
+    {
         let (ticket, placed) =
-            self.send_placed::<T, C, ()>(command, ReplyTo::zeroed(), flags, WhenFull::Wait)?;
+            self.send_placed::<T, C, R>(command, ReplyTo::zeroed(), flags, when_full)?;
         let completion = Completion::new(Arc::clone(&self.kernel), ticket);
         Ok(Response::new(completion, placed.first_result_line, placed.shape))
     }
 
     /// As [`send`](Self::send), with a cell for the reply.
     #[inline(always)]
-    pub(super) fn call<'a, T, C, R>(&mut self, command: C, flags: u32) -> Result<Reply<R>>
+    pub(super) fn call<'a, T, C, R>(
+        &mut self,
+        command: C,
+        flags: u32,
+        when_full: WhenFull,
+    ) -> Result<Reply<R>>
     where
         T: Serves<C::Key>,
         C: Command<'a> + Handler<R>,
@@ -162,8 +183,11 @@ impl Producer {
     {
         let (kernel, queue) = (Arc::clone(&self.kernel), self.queue());
         let (cell, reply_to, in_use_until) = queue.replies.find(self.next_reply)?;
+        if when_full == WhenFull::Refuse && queue.completed() < in_use_until {
+            return kernel.alive().and(Err(Error::Full));
+        }
         kernel.wait_until(kernel.config.timeout, || queue.completed() >= in_use_until)?;
-        let ticket = self.send::<T, C, R>(command, reply_to, flags, WhenFull::Wait)?;
+        let ticket = self.send::<T, C, R>(command, reply_to, flags, when_full)?;
         self.next_reply = cell + 1;
         Ok(Reply::new(Completion::new(kernel, ticket), cell, reply_to.tag))
     }

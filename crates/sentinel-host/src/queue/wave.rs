@@ -59,7 +59,7 @@ impl<'w, T: Table> Wave<'w, T> {
         C: Command<'w> + Handler<R>,
         R: Pod,
     {
-        let reply = self.producer.call::<T, C, R>(command, self.flags)?;
+        let reply = self.producer.call::<T, C, R>(command, self.flags, WhenFull::Wait)?;
         self.flags = Control::WAVE | Control::JOINED;
         Ok(reply)
     }

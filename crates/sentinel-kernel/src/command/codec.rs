@@ -4,6 +4,8 @@ use bytemuck::Pod;
 
 use super::access::Access;
 use super::fingerprint::Fingerprint;
+#[cfg(not(target_arch = "nvptx64"))]
+use super::reflect::{Form, Plain, Value};
 use crate::block::{Packet, Staged};
 use crate::wire::{DATA_ALIGN, PACKET_WORDS, UNIT_WORDS};
 
@@ -85,6 +87,14 @@ pub unsafe trait Argument<'a>: Sized {
     /// The words must come from `encode`, and be decoded at most once on each lane.
     #[doc(hidden)]
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
+    /// What other languages give for it.
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn form() -> Form;
+    /// The value must fit `form`, and a handle's extent must allow what its `Usage` says.
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    unsafe fn from_value(value: Value<'a>) -> Self;
 }
 
 // SAFETY: any bytes are a valid `Pod`, and it holds no reference.
@@ -120,6 +130,17 @@ unsafe impl<'a, T: Pod> Argument<'a> for T {
             rest.copy_from_slice(&decoder.word().to_ne_bytes()[..rest.len()]);
         }
         value
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn form() -> Form {
+        Form::Value(Plain::of::<T>())
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline]
+    unsafe fn from_value(value: Value<'a>) -> Self {
+        bytemuck::pod_read_unaligned(value.bytes())
     }
 }
 

@@ -11,6 +11,8 @@ use bytemuck::Pod;
 use super::access::Access;
 use super::codec::{Argument, Decoder, Encoder, Extent, ResultPlace};
 use super::fingerprint::Fingerprint;
+#[cfg(not(target_arch = "nvptx64"))]
+use super::reflect::{Form, Plain, Value};
 use super::share::Share;
 use crate::block;
 use crate::scope::{Scope, Thread};
@@ -58,6 +60,17 @@ unsafe impl<'a, T: Pod> Argument<'a> for Data<'a, T> {
             let (address, len) = (u64::decode(decoder), u32::decode(decoder));
             Self(slice::from_raw_parts(address as *const T, len as usize))
         }
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn form() -> Form {
+        Form::Slice(Plain::of::<T>())
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline]
+    unsafe fn from_value(value: Value<'a>) -> Self {
+        Self(bytemuck::cast_slice(value.bytes()))
     }
 }
 
@@ -151,6 +164,17 @@ unsafe impl<'a, T: Pod> Argument<'a> for Out<'a, T> {
         // SAFETY: plain numbers, in the order of `encode`.
         let (address, len) = unsafe { (u64::decode(decoder), u32::decode(decoder)) };
         Self { address, len: len as usize, elements: PhantomData }
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn form() -> Form {
+        Form::Out(Plain::of::<T>())
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline]
+    unsafe fn from_value(value: Value<'a>) -> Self {
+        Self::new(value.count())
     }
 }
 

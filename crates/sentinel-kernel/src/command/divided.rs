@@ -8,6 +8,8 @@ use core::slice;
 
 use bytemuck::Pod;
 
+#[cfg(not(target_arch = "nvptx64"))]
+use super::reflect::{Form, Plain, Usage, Value};
 use super::tile::Tile;
 use super::{
     Access, Argument, Decoder, Encoder, Extent, Fingerprint, InOut, MAX_LEN, Partition, Share,
@@ -95,6 +97,18 @@ macro_rules! divided {
                     core::hint::assert_unchecked(columns != 0);
                     Self { whole, columns, owner: PhantomData }
                 }
+            }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            fn form() -> Form {
+                Form::Handle(Plain::of::<T>(), Usage::$name)
+            }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            #[inline]
+            unsafe fn from_value(value: Value<'a>) -> Self {
+                // SAFETY: promised by the caller, who is not a running command.
+                unsafe { Self::new(InOut::from_value(value), value.handle().1) }
             }
         }
     };

@@ -5,11 +5,13 @@ use core::slice;
 
 use bytemuck::Pod;
 
+#[cfg(not(target_arch = "nvptx64"))]
+use super::reflect::{Form, Plain, Usage, Value};
 use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint, Partition, ReadShare, Share};
 use crate::{Atomic, AtomicNumber, Scope};
 
 macro_rules! handle {
-    ($(#[$doc:meta])* $name:ident, $bound:ident, writes: $writes:literal, $partition:ident) => {
+    ($(#[$doc:meta])* $name:ident, $bound:ident, $usage:ident, writes: $writes:literal, $partition:ident) => {
         $(#[$doc])*
         #[derive(Debug)]
         pub struct $name<'a, T>(Extent, PhantomData<&'a [T]>);
@@ -70,28 +72,39 @@ macro_rules! handle {
                 unsafe { core::hint::assert_unchecked(address != 0) };
                 Self(Extent { address, len, tracker: core::ptr::null() }, PhantomData)
             }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            fn form() -> Form {
+                Form::Handle(Plain::of::<T>(), Usage::$usage)
+            }
+
+            #[cfg(not(target_arch = "nvptx64"))]
+            #[inline]
+            unsafe fn from_value(value: Value<'a>) -> Self {
+                Self(value.handle().0, PhantomData)
+            }
         }
     };
 }
 
 handle!(
     /// A buffer that every lane may read.
-    In, Pod, writes: false, WHOLE
+    In, Pod, Read, writes: false, WHOLE
 );
 handle!(
     /// A buffer of which each lane reads only the elements that it would own in an [`InOut`].
     ///
     /// Unlike an [`In`], it can follow or precede a grid command that writes the buffer with no barrier
     /// across blocks.
-    InOwn, Pod, writes: false, LANES
+    InOwn, Pod, Read, writes: false, LANES
 );
 handle!(
     /// A buffer whose elements are shared out among the lanes, each to read and write its own.
-    InOut, Pod, writes: true, LANES
+    InOut, Pod, Write, writes: true, LANES
 );
 handle!(
     /// A buffer that every lane may update anywhere, atomically. It serves scatters and histograms.
-    Atomics, AtomicNumber, writes: true, WHOLE
+    Atomics, AtomicNumber, Atomic, writes: true, WHOLE
 );
 
 impl<T> Clone for In<'_, T> {

@@ -1,5 +1,7 @@
 //! Many small arguments of one type, carried in the ring.
 
+#[cfg(not(target_arch = "nvptx64"))]
+use super::reflect::{Form, Value};
 use super::{Access, Argument, Decoder, Encoder, Extent, Fingerprint};
 
 /// Up to `N` plain values or [`In`](super::In) handles that travel inside a command.
@@ -14,6 +16,8 @@ pub struct List<'a, A, const N: usize> {
 enum Items<'a, A> {
     Host(&'a [A]),
     Ring(Decoder<'a>),
+    #[cfg(not(target_arch = "nvptx64"))]
+    Values(&'a [Value<'a>]),
 }
 
 impl<'a, A: Argument<'a> + Copy, const N: usize> List<'a, A, N> {
@@ -57,6 +61,9 @@ impl<'a, A: Argument<'a> + Copy, const N: usize> List<'a, A, N> {
     fn item(&self, index: usize) -> A {
         match self.items {
             Items::Host(items) => items[index],
+            // SAFETY: promised to `from_value`.
+            #[cfg(not(target_arch = "nvptx64"))]
+            Items::Values(values) => unsafe { A::from_value(values[index]) },
             Items::Ring(mut decoder) => {
                 decoder.split_off(index * A::WORDS);
                 // SAFETY: callers keep below `len`, so an `A` was encoded here. It is `Copy`, so
@@ -90,5 +97,16 @@ unsafe impl<'a, A: Argument<'a> + Copy, const N: usize> Argument<'a> for List<'a
         // SAFETY: a plain number, first as in `encode`.
         let len = unsafe { u32::decode(decoder) } as usize;
         Self { len, items: Items::Ring(decoder.split_off(N * A::WORDS)) }
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn form() -> Form {
+        Form::List(A::form().into(), N)
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline]
+    unsafe fn from_value(value: Value<'a>) -> Self {
+        Self { len: value.items().len(), items: Items::Values(value.items()) }
     }
 }

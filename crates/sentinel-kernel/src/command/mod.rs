@@ -10,6 +10,8 @@ mod handles;
 mod list;
 mod matrix;
 mod read_share;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod reflect;
 mod reply;
 mod share;
 mod tile;
@@ -72,6 +74,13 @@ pub unsafe trait Command<'a>: Sized {
     }
     #[doc(hidden)]
     unsafe fn decode(decoder: &mut Decoder<'a>) -> Self;
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn describe() -> reflect::Description;
+    /// Takes a value for each field, as [`Argument::from_value`] does.
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    unsafe fn from_values(values: &[reflect::Value<'a>]) -> Self;
 }
 
 /// What a command does on the GPU.
@@ -112,6 +121,16 @@ unsafe impl<'a> Command<'a> for Nop {
 
     #[inline(always)]
     unsafe fn decode(_: &mut Decoder<'a>) -> Self {
+        Self
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    fn describe() -> reflect::Description {
+        reflect::Description::new(&["Does nothing."], &[])
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    unsafe fn from_values(_: &[reflect::Value<'a>]) -> Self {
         Self
     }
 }

@@ -88,6 +88,17 @@ impl Gpu {
         stream.check(&self.context.enter()?)
     }
 
+    /// Whether `stream` has no work left.
+    pub fn is_idle(&self, stream: CudaStream<'_>) -> Result<bool> {
+        let entered = self.context.enter()?;
+        stream.check(&entered)?;
+        // SAFETY: the stream is borrowed.
+        match unsafe { cust::sys::cuStreamQuery(stream.0) } as u32 {
+            driver::NOT_READY => Ok(false),
+            code => checked("cuStreamQuery", code).map(|()| true),
+        }
+    }
+
     /// Waits on the host for the work that `stream` has now.
     pub fn synchronize(&self, stream: CudaStream<'_>) -> Result<()> {
         let entered = self.context.enter()?;

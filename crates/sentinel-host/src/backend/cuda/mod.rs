@@ -4,6 +4,7 @@
 mod agreement;
 mod describe;
 mod driver;
+mod event;
 mod forwarders;
 mod gpu;
 mod graph;
@@ -16,5 +17,6 @@ pub use agreement::check as check_table;
 pub use cust;
 pub use describe::describe;
 pub use driver::{CudaStream, select, synchronize};
+pub use event::CudaEvent;
 pub use gpu::Gpu;
 pub use mapped::prepare as prepare_to_map;
