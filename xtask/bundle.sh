@@ -23,7 +23,12 @@ bundle=$(dirname "$(readlink -f "$0")")
 export PATH="$bundle/bin:$PATH:/usr/local/cuda/bin"
 export LD_LIBRARY_PATH="$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export UCX_MODULE_DIR="$bundle/lib/ucx" SENTINEL_BIN="$bundle/bin/sentinel"
-[[ -d $bundle/lib/dpdk ]] && export SENTINEL_DPDK_DRIVERS="$bundle/lib/dpdk"
+# A machine's own DPDK of the same release loads its own drivers, which would clash with ours.
+eal=("$bundle"/lib/dpdk/librte_eal.so.*)
+if ((${#eal[@]})) && [[ $(/sbin/ldconfig -p) != *"${eal[0]##*/} "* ]]; then
+    drivers=("$bundle"/lib/dpdk/librte_{mempool_ring,net_memif,net_pcap,net_ring}.so.*)
+    export LD_LIBRARY_PATH="$LD_LIBRARY_PATH:$bundle/lib/dpdk" SENTINEL_DPDK_DRIVERS="${drivers[*]##*/}"
+fi
 jobs=${JOBS:-$((($(nproc) + 1) / 2))}
 read -ra test_args <<<"${TEST_ARGS:-}"
 read -ra bench_args <<<"${BENCH_ARGS:-}"

@@ -101,19 +101,21 @@ fn dpdk_files(sh: &Shell) -> Result<Vec<(PathBuf, PathBuf)>> {
     let folder = PathBuf::from(cmd!(sh, "pkg-config --variable=libdir libdpdk").read()?);
     let mut files = vec![(testpmd, PathBuf::from("bin/dpdk-testpmd"))];
     for driver in ["mempool_ring", "net_memif", "net_pcap", "net_ring"] {
-        let name = format!("librte_{driver}.so");
-        files.push((folder.join(&name), Path::new("lib/dpdk").join(name)));
+        let file = folder.join(format!("librte_{driver}.so")).canonicalize()?;
+        // Programs that link it name it without its minor version.
+        let name = Path::new("lib/dpdk").join(file.file_stem().unwrap_or_default());
+        files.push((file, name));
     }
     let programs = files.iter().map(|(file, _)| file);
     for line in cmd!(sh, "ldd {programs...}").read()?.lines() {
         if let [name, "=>", path, _] = line.split_whitespace().collect::<Vec<_>>()[..]
             && !GLIBC.contains(&name)
         {
-            files.push((path.into(), Path::new("lib").join(name)));
+            files.push((path.into(), Path::new("lib/dpdk").join(name)));
         }
     }
-    files.sort();
-    files.dedup();
+    files.sort_by(|a, b| a.1.cmp(&b.1));
+    files.dedup_by(|a, b| a.1 == b.1);
     Ok(files)
 }
 

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::io::IoSlice;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sentinel_bench::{Run, median_ns};
@@ -59,8 +59,8 @@ pub fn measure(run: &mut Run) -> Result<()> {
     let route = Route { to_mac: input.mac(), ..Route::default() };
     let mut rig = Rig::new(&bus, input, &PipelineConfig::default())?;
 
-    // A buffer is an eighth larger than its fragment.
-    let images = (mib << 20) / GEOMETRY.image_bytes() * 13 / 16;
+    // A buffer is a sixth larger than its fragment.
+    let images = (mib << 20) / GEOMETRY.image_bytes() * 3 / 4;
     let (mut numbers, mut pixels) = (0.., vec![0; GEOMETRY.image_bytes()]);
     let per_bit = median_ns(ROUNDS, 8 * images * GEOMETRY.image_bytes(), || {
         for number in numbers.by_ref().take(images) {
@@ -82,7 +82,10 @@ pub fn measure(run: &mut Run) -> Result<()> {
                 rig.check(&image)?;
             }
         }
-        Ok(start.elapsed())
+        let time = start.elapsed();
+        // This gives back the last buffers.
+        ensure!(rig.pipeline.poll(Duration::from_millis(20))?.is_pending(), "an image too many");
+        Ok(time)
     })?;
     rig.verdict()?;
     ensure!(rig.pipeline.stats().lost.total() == 0, "images were lost");
