@@ -37,8 +37,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let rows: Value = serde_json::from_str(&sh.read_file("docs/benchmarks.json")?)?;
     sh.write_file("docs/benchmarks.svg", chart(&rows)?)?;
     let page = sh.read_file("docs/benchmarks.md")?;
-    let lines = page.lines().map(|line| Ok(with_figures(line, &rows)? + "\n"));
-    Ok(sh.write_file("docs/benchmarks.md", lines.collect::<Result<String>>()?)?)
+    let lines = page.lines().map(|line| with_figures(line, &rows) + "\n");
+    Ok(sh.write_file("docs/benchmarks.md", lines.collect::<String>())?)
 }
 
 fn figure(rows: &Value, row: &str) -> Result<f64> {
@@ -46,17 +46,21 @@ fn figure(rows: &Value, row: &str) -> Result<f64> {
 }
 
 /// A line of a table, in which each cell that names a row is followed by that row's figure.
-fn with_figures(line: &str, rows: &Value) -> Result<String> {
+fn with_figures(line: &str, rows: &Value) -> String {
     let mut cells: Vec<_> = line.split('|').map(str::to_owned).collect();
     for i in 1..cells.len() {
         let code = cells[i - 1].strip_prefix(" `").and_then(|cell| cell.strip_suffix("` "));
         if let Some(row) = code.filter(|code| code.contains('.') && !code.contains(' ')) {
-            let figure = figure(rows, row)?;
+            let Ok(figure) = figure(rows, row) else {
+                eprintln!("{row} has not been measured");
+                cells[i] = " ".into();
+                continue;
+            };
             let digits = usize::from(figure < 100.0) + usize::from(figure < 10.0);
             cells[i] = format!(" {figure:.digits$} ");
         }
     }
-    Ok(cells.join("|"))
+    cells.join("|")
 }
 
 fn chart(rows: &Value) -> Result<String> {
