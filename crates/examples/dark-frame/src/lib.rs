@@ -45,9 +45,30 @@ impl Handler for Correct<'_> {
     }
 }
 
+/// Places fragments as a picture to look at, which is another type than they come in.
+#[derive(Command)]
+pub struct Preview<'a> {
+    /// As in [`Fragments`].
+    pub packets: In<'a, u16>,
+    /// As in [`Fragments`].
+    pub span: Span,
+    /// As in [`Fragments`].
+    pub image: InOut<'a, Pixels>,
+}
+
+impl Handler for Preview<'_> {
+    type Scope = Block;
+
+    fn run(self, lanes: &Block) -> Result<(), Fault> {
+        let Self { packets, span, image } = self;
+        Fragments { packets, span, image }.convert(lanes, |_, pixel: u16| (pixel >> 8) as u8);
+        Ok(())
+    }
+}
+
 sentinel_kernel::table!(
     /// This example's handlers.
-    pub Corrections { Correct }
+    pub Corrections { Correct, Preview }
 );
 
 /// A pipeline that corrects the images of `input`, given a calibration for each pixel.
@@ -66,4 +87,16 @@ pub fn pipeline(
         queue.submit(Correct { calibration: calibration.read(), packets, span, image })
     });
     Pipeline::new(&bus, input, stage, &PipelineConfig { geometry, ..PipelineConfig::default() })
+}
+
+/// The stage that makes 8 bits of each pixel.
+#[cfg(not(target_os = "cuda"))]
+pub fn preview() -> sentinel_stream::pipeline::Stage<Corrections> {
+    use sentinel_stream::PixelType::{U8, U16};
+
+    sentinel_stream::pipeline::Stage::converting(
+        U16,
+        U8,
+        |queue, Fragments { packets, span, image }| queue.submit(Preview { packets, span, image }),
+    )
 }
