@@ -108,6 +108,8 @@ pub struct Layout {
 }
 
 impl Layout {
+    const MAX_WRAP: u64 = 1 << 60;
+
     /// Images with no leaders, whose ids rise by one for ever.
     pub const fn new(width: usize, height: usize, encoding: Encoding) -> Self {
         Self { width, height, encoding, wrap: None, step: 1, has_leaders: false }
@@ -136,8 +138,10 @@ impl Layout {
             return Err(crate::GeometryError::Image { width, height }.into());
         }
         match (self.wrap, self.step) {
-            (None, 1..) | (Some(2..=Piece::MAX_IMAGE), 1) => Ok(()),
-            _ => Err(Error::Setting("ids rise by 1 or more, and by 1 if they wrap".into())),
+            (None, 1..) | (Some(2..=Self::MAX_WRAP), 1) => Ok(()),
+            _ => Err(Error::Setting(
+                "ids rise by 1 or more; if they wrap, by 1 and within 2^60".into(),
+            )),
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Pcap {
     starved_since: Option<Instant>,
     /// What the capture has, until it has a packet for the stream's ports.
     other_traffic: Option<OtherTraffic>,
-    closed: bool,
+    closed_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Pcap {
             clock: CaptureClock::default(),
             starved_since: None,
             other_traffic: Some(OtherTraffic::default()),
-            closed: false,
+            closed_at: None,
         })
     }
 
@@ -107,7 +107,9 @@ unsafe impl Input for Pcap {
     }
 
     fn receive(&mut self, packets: &mut VecDeque<Packet>, limit: usize) -> Result<Progress, Error> {
-        if self.closed {
+        // What is in a pipe has arrived, but its writer may never stop.
+        let is_pipe = self.capture.feed().is_pipe();
+        if self.closed_at.is_some_and(|closed| !is_pipe || closed.elapsed() > Self::PAUSE) {
             return Ok(Progress::Ended);
         }
         // A leap of the clock is undone if the stream's next packet leaps back. Until then this
@@ -121,6 +123,7 @@ unsafe impl Input for Pcap {
             let record = match self.capture.next()? {
                 Step::Frame(record) => record,
                 Step::Other => continue,
+                Step::Starved if self.closed_at.is_some() => return Ok(Progress::Ended),
                 Step::Starved => return Ok(self.starve()),
                 Step::End => return self.end(Progress::Ended),
                 Step::CutOff => return self.end(Progress::CutOff),
@@ -162,7 +165,7 @@ unsafe impl Input for Pcap {
     }
 
     fn close(&mut self) -> Result<(), Error> {
-        self.closed = true;
+        self.closed_at.get_or_insert_with(Instant::now);
         Ok(())
     }
 
