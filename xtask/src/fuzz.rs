@@ -27,6 +27,8 @@ pub fn run(sh: &Shell, seconds: u32) -> Result<()> {
             "--",
             "-seed=1",
             "-verbosity=0",
+            "-print_funcs=0",
+            "-print_final_stats=1",
             "-len_control=10",
             "-timeout=20",
             &limit,
