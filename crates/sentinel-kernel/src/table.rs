@@ -155,6 +155,7 @@ macro_rules! kernel_entry {
                 context: u64,
                 queues: u64,
                 renews: u64,
+                relieves: u64,
                 goal_queue: u64,
                 goal: u64,
             ) {
@@ -173,6 +174,7 @@ macro_rules! kernel_entry {
                         context,
                         queues,
                         renews,
+                        relieves,
                         goal_queue,
                         goal,
                     });

@@ -123,12 +123,17 @@ pub trait Device: Any + Send + Sync {
     /// Copies to or from device memory, and waits for that.
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
 
-    /// Enqueues a launch behind the earlier ones.
+    /// Enqueues a launch behind the earlier ones, or beside the one that it relieves.
     unsafe fn launch(&self, launch: Launch) -> Result<()>;
 
     /// Waits for every thread of every launch. Some still read their context after the launch has
     /// said that it ended. Nothing may be launched afterwards.
     fn stop(&mut self);
+
+    /// Whether one launch can run beside another.
+    fn fits_two_launches(&self) -> bool {
+        false
+    }
 
     /// Whether `launch` returns only when the kernel has ended.
     fn launch_blocks(&self) -> bool {

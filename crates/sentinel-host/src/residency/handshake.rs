@@ -16,10 +16,23 @@ use crate::error::Result;
 use crate::os::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard, asymmetric};
 
 /// A position that a launch must reach, and then park at.
-#[derive(Clone, Copy, Default)]
+#[cfg(feature = "cuda")]
+#[derive(Clone, Copy)]
 pub struct Goal {
     pub queue: usize,
     pub position: u64,
+}
+
+/// How a launch follows the earlier ones.
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// Once they have ended.
+    Behind,
+    /// The same, and it ignores the clock until it has reached the goal.
+    #[cfg(feature = "cuda")]
+    ToGoal(Goal),
+    /// Beside the one that is running, which it asks to park by itself.
+    Beside,
 }
 
 /// When the supervisor should take another look.
@@ -33,8 +46,8 @@ pub enum Urgency {
 /// The kernel and its rings, as the handshake sees them.
 pub trait Kernel {
     fn signals(&self) -> &Signals;
-    /// Enqueues launch `number` behind the earlier ones.
-    fn enqueue(&self, number: u64, goal: Option<Goal>) -> Result<()>;
+    /// Enqueues launch `number`.
+    fn enqueue(&self, number: u64, start: Start) -> Result<()>;
     /// Whether any ring has commands that have not completed.
     fn has_work(&self) -> bool;
     /// Has the supervisor take another look.
@@ -105,7 +118,7 @@ impl Handshake {
         // Launching from here is faster than waking a thread.
         let launched = match self.try_launcher() {
             Some(launcher) if !self.launch_blocks && self.is_parked(kernel.signals()) => {
-                Some(launcher.launch(kernel, None))
+                Some(launcher.launch(kernel, Start::Behind))
             }
             _ => None,
         };
@@ -133,7 +146,7 @@ impl Handshake {
             // Whoever had the lock may have parked the bus on purpose.
             let launcher = self.launcher();
             if self.is_parked(kernel.signals()) && (self.is_warm() || kernel.has_work()) {
-                launcher.launch(kernel, None)?;
+                launcher.launch(kernel, Start::Behind)?;
             }
         }
         Ok(false)
@@ -182,11 +195,13 @@ impl Handshake {
 
 impl Launcher<'_> {
     /// Enqueues a launch, and asks those before it to make way.
-    pub fn launch(&self, kernel: &impl Kernel, goal: Option<Goal>) -> Result<()> {
+    pub fn launch(&self, kernel: &impl Kernel, start: Start) -> Result<()> {
         let earlier = self.handshake.launched();
         self.handshake.launched.store(earlier + 1, Release);
-        kernel.enqueue(earlier + 1, goal)?;
-        kernel.signals().retire.raise_to(earlier);
+        kernel.enqueue(earlier + 1, start)?;
+        if !matches!(start, Start::Beside) {
+            kernel.signals().retire.raise_to(earlier);
+        }
         Ok(())
     }
 }

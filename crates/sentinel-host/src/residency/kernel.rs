@@ -9,7 +9,9 @@ use sentinel_kernel::Table;
 use sentinel_kernel::wire::{Launch, Link, Signals};
 
 use super::context::LaunchContext;
-use super::handshake::{Goal, Handshake, Kernel, Launcher, Urgency};
+#[cfg(feature = "cuda")]
+use super::handshake::Goal;
+use super::handshake::{Handshake, Kernel, Launcher, Start, Urgency};
 use super::wakers::Wakers;
 use super::wakeup::Wakeup;
 use crate::backend::{Backend, Device, DeviceInfo};
@@ -43,9 +45,14 @@ impl Kernel for ResidentKernel {
     }
 
     /// If it cannot, the bus is dead.
-    fn enqueue(&self, number: u64, goal: Option<Goal>) -> Result<()> {
+    fn enqueue(&self, number: u64, start: Start) -> Result<()> {
         self.alive()?;
-        let Goal { queue, position } = goal.unwrap_or_default();
+        let (relieves, goal_queue, goal) = match start {
+            Start::Behind => (0, 0, 0),
+            #[cfg(feature = "cuda")]
+            Start::ToGoal(Goal { queue, position }) => (0, queue as u64, position),
+            Start::Beside => (number - 1, 0, 0),
+        };
         // SAFETY: the context is permanent and was made for the loaded table, and the rings get
         // their packets only from `Producer`, which keeps each command's buffers for it.
         let launched = unsafe {
@@ -53,8 +60,9 @@ impl Kernel for ResidentKernel {
                 context: Link::new(self.context.address),
                 queues: self.queues.iter().count() as u64,
                 renews: (self.signals().ended.load() + 1 < number).into(),
-                goal_queue: queue as u64,
-                goal: position,
+                relieves,
+                goal_queue,
+                goal,
             })
         };
         launched.map_err(|error| self.die(error))
@@ -206,7 +214,7 @@ impl ResidentKernel {
     ) -> Result<()> {
         let launcher = self.interrupt(Duration::MAX)?;
         let launched =
-            first().and_then(|()| launcher.launch(self, Some(goal))).and_then(|()| then());
+            first().and_then(|()| launcher.launch(self, Start::ToGoal(goal))).and_then(|()| then());
         drop(launcher);
         self.notify_supervisor();
         launched

@@ -10,7 +10,7 @@ use loom::sync::{Mutex, Notify};
 use loom::thread;
 use sentinel_kernel::wire::{HostWord, Signals};
 
-use super::handshake::{Goal, Handshake, Kernel, Urgency};
+use super::handshake::{Handshake, Kernel, Start, Urgency};
 use crate::error::Result;
 use crate::os::sync::{AtomicBool, model};
 
@@ -37,7 +37,7 @@ impl Kernel for Bus {
         &self.signals
     }
 
-    fn enqueue(&self, number: u64, _: Option<Goal>) -> Result<()> {
+    fn enqueue(&self, number: u64, _: Start) -> Result<()> {
         self.stream.lock().unwrap().send(number).unwrap();
         Ok(())
     }
@@ -99,7 +99,7 @@ fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
             progress: Notify::new(),
             closing: AtomicBool::new(false),
         });
-        bus.handshake.launcher().launch(&*bus, None).unwrap();
+        bus.handshake.launcher().launch(&*bus, Start::Behind).unwrap();
         let (for_device, for_supervisor) = (Arc::clone(&bus), Arc::clone(&bus));
         let device = thread::spawn(move || {
             while let number @ 1.. = launches.recv().unwrap() {
@@ -117,7 +117,7 @@ fn check(preemptions: usize, launch_blocks: bool, submitter: fn(&Bus)) {
         bus.wakeup.notify();
         bus.tick.notify();
         supervisor.join().unwrap();
-        bus.enqueue(0, None).unwrap();
+        bus.enqueue(0, Start::Behind).unwrap();
         device.join().unwrap();
     });
 }

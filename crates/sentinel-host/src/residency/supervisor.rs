@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::handshake::Kernel;
+use super::handshake::{Kernel, Start};
 use super::kernel::ResidentKernel;
 use crate::error::{Error, Result};
 use crate::os::{nap, pause, poll};
@@ -123,10 +123,15 @@ impl Watch {
                 None if may_sleep => wakeup.sleep(None),
                 // A launch that blocks has already taken its time.
                 None if self.kernel.device().launch_blocks() && self.kernel.is_parked() => {}
-                None => wakeup.sleep(Some(tick)),
+                None => wakeup.sleep(Some(self.until_renewal().unwrap_or(tick).min(tick))),
             }
         }
         wake_tasks(&self.kernel);
+    }
+
+    /// The sooner a renewal is enqueued, the longer it has to find an SM.
+    fn until_renewal(&self) -> Option<Duration> {
+        self.kernel.config.residency.renewal().checked_sub(self.running.1.elapsed())
     }
 
     /// Launches if there is work. Returns whether the bus can be left alone until this is woken.
@@ -159,7 +164,9 @@ impl Watch {
         if wanted && now - self.running.1 >= residency.renewal() {
             let launcher = kernel.handshake.launcher();
             if kernel.handshake.launched() == running && !kernel.is_parked() {
-                launcher.launch(kernel, None)?;
+                let may_overlap = kernel.device().fits_two_launches()
+                    && kernel.signals().relievable.load() == running;
+                launcher.launch(kernel, if may_overlap { Start::Beside } else { Start::Behind })?;
                 self.running = (running + 1, now);
             }
         }

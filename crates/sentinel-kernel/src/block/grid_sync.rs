@@ -295,7 +295,10 @@ pub fn depart(launch: Launch) {
             context.repeats.add(1);
         } else {
             context.repeats.store(0);
-            settings.signals.get().ended.release(context.ended.add(1) + 1);
+            // The host first: a launch that relieves this one goes on at the second, and may soon end too.
+            let number = context.ended.load() + 1;
+            settings.signals.get().ended.release(number);
+            context.ended.release(number);
         }
     }
 }

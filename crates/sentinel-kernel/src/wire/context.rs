@@ -3,7 +3,7 @@
 use super::grid::{GridState, Part, Unfinished};
 use super::packet::Ring;
 use super::status::{Signals, Span, Status};
-use crate::arch::{self, DeviceWord, Link, ProgressWord};
+use crate::arch::{self, DeviceWord, HostWord, Link, ProgressWord};
 
 /// The most queues that a bus can have.
 pub const MAX_QUEUES: usize = 32;
@@ -39,6 +39,10 @@ pub struct Context {
     pub(crate) positions: [DeviceWord; MAX_QUEUES],
     /// How many launches have ended. They are counted here so that their parameters seldom change.
     pub(crate) ended: DeviceWord,
+    /// Launches up to this number should park, since the next is running. It is read beside the host's wishes.
+    pub(crate) relieved: HostWord,
+    /// The blocks that have started in launches that relieve another.
+    pub(crate) relief_blocks: DeviceWord,
     /// When the last launch should have parked.
     pub(crate) deadline: DeviceWord,
     /// One more than the queue whose grid command the last launch could not finish, or 0.
@@ -152,6 +156,8 @@ pub struct Launch {
     pub queues: u64,
     /// Not 0 if it was enqueued while the one before it was still running.
     pub renews: u64,
+    /// If not 0, the number of the running launch that it starts beside, and takes over from.
+    pub relieves: u64,
     /// If `goal` is not 0, the queue that it refers to.
     pub goal_queue: u64,
     /// If not 0, the launch parks exactly when that position has completed, whatever the time.
@@ -160,12 +166,12 @@ pub struct Launch {
 
 impl Launch {
     /// How many parameters the table's kernel has.
-    pub const WORDS: usize = 5;
+    pub const WORDS: usize = 6;
 
     /// Those parameters, in order.
     pub fn words(self) -> [u64; Self::WORDS] {
-        let Self { context, queues, renews, goal_queue, goal } = self;
-        [context.address(), queues, renews, goal_queue, goal]
+        let Self { context, queues, renews, relieves, goal_queue, goal } = self;
+        [context.address(), queues, renews, relieves, goal_queue, goal]
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Signals {
     pub retire: Line<HostWord>,
     /// Kernel: launches up to this number have parked.
     pub ended: Line<HostWord>,
+    /// Kernel: the latest launch that has had all its blocks running, and no goal.
+    pub relievable: Line<HostWord>,
 }
 
 /// One queue's progress and failures.

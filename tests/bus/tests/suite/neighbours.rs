@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::thread;
+use std::time::Duration;
 
 use sentinel_bench::Graph;
 use sentinel_host::cust::launch;
@@ -22,6 +23,7 @@ cases![
     the_bus_does_not_spoil_a_graph_capture,
     a_handler_never_reads_what_a_kernel_has_overwritten,
     blocks_that_start_late_cause_no_deadlock,
+    the_bus_keeps_its_sm_beside_a_kernel_that_wants_it,
     a_panic_leaves_the_context_healthy,
     after_a_gpu_fault_every_wait_fails,
     a_fault_in_another_kernel_is_noticed,
@@ -206,6 +208,24 @@ fn blocks_that_start_late_cause_no_deadlock(rig: &Rig) -> Result {
     kernels.stream().synchronize()?;
     assert_eq!(buffer.as_slice()?, [after_steps(0..60); 5000]);
     Ok(())
+}
+
+/// The neighbour always has blocks waiting, and none that gets an SM gives it back.
+fn the_bus_keeps_its_sm_beside_a_kernel_that_wants_it(rig: &Rig) -> Result {
+    let (kernels, device) = (Kernels::load()?, rig.backend.describe(0)?);
+    // Long enough that a busy host still renews in time.
+    let residency = Residency::KeepWarm { limit: Duration::from_millis(150) };
+    let mut bus = rig.open_with(|config| config.residency = residency)?;
+    let latch = Latch::new(&bus)?;
+    bus.call(Nop)?.wait(patience())?;
+    kernels.hold(&latch, 2 * device.max_blocks, device.max_scratch_bytes as u32)?;
+    eventually(|| latch.is_reached());
+    let launches = bus.stats().launches;
+    while bus.stats().launches < launches + 4 {
+        assert_eq!(bus.call(Echo(7u8))?.wait(patience())?, 7);
+    }
+    latch.open();
+    Ok(kernels.stream().synchronize()?)
 }
 
 fn a_panic_leaves_the_context_healthy(rig: &Rig) -> Result {

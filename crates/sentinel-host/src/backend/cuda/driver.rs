@@ -163,15 +163,15 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 
 impl Stream {
+    /// A stream of the highest priority, whose kernels get the next SM that is free.
     pub fn new(_: &Entered) -> Result<Self> {
-        let mut stream = ptr::null_mut();
-        // SAFETY: `stream` is a valid place for the result.
+        let (mut stream, mut highest) = (ptr::null_mut(), 0);
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint;
+        // SAFETY: each pointer is a valid place for its result.
         unsafe {
-            call!(cuStreamCreate(
-                &mut stream,
-                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint
-            ))
-        }?;
+            call!(cuCtxGetStreamPriorityRange(&mut 0, &mut highest))?;
+            call!(cuStreamCreateWithPriority(&mut stream, flags, highest))?;
+        }
         Ok(Self(stream))
     }
 

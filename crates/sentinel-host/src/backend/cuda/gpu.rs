@@ -1,6 +1,8 @@
 //! A GPU with one table's kernel loaded.
 
 use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use cust::sys;
@@ -23,6 +25,7 @@ pub struct Gpu {
     context: Context,
     pinning: Pinning,
     mappings: Mutex<Vec<Mapping>>,
+    has_room_for_two: bool,
     launch_blocks: bool,
     prints: bool,
 }
@@ -32,7 +35,9 @@ struct Objects {
     /// Made for the first launch with a goal.
     until_goal: Mutex<Option<Graph>>,
     module: Module,
-    launches: Stream,
+    /// A launch that relieves another goes to the other stream, which then becomes the current one.
+    launches: [Stream; 2],
+    current: AtomicUsize,
     copies: Stream,
     /// For each queue that has waited for a stream, one that raises its gate in order.
     gates: [OnceLock<Stream>; MAX_QUEUES],
@@ -47,7 +52,8 @@ impl Gpu {
             once: Mutex::new(Graph::once(&entered, &module)?),
             until_goal: Mutex::new(None),
             module,
-            launches: Stream::new(&entered)?,
+            launches: [Stream::new(&entered)?, Stream::new(&entered)?],
+            current: 0.into(),
             copies: Stream::new(&entered)?,
             gates: Default::default(),
         };
@@ -56,6 +62,7 @@ impl Gpu {
             mappings: Mutex::default(),
             objects: ManuallyDrop::new(objects),
             context,
+            has_room_for_two: 2 * shape.blocks <= info.max_blocks,
             launch_blocks: std::env::var_os("CUDA_LAUNCH_BLOCKING")
                 .is_some_and(|value| value != "0" && !value.is_empty()),
             prints: ptx.contains("vprintf"),
@@ -68,6 +75,18 @@ impl Gpu {
             )));
         }
         Ok(gpu)
+    }
+
+    /// The stream of the newest launch, which ends after all the others have parked.
+    fn launches(&self) -> &Stream {
+        &self.objects.launches[self.objects.current.load(Relaxed)]
+    }
+
+    /// Waits for every thread of every launch.
+    fn finish_launches(&self) {
+        if let Ok(_entered) = self.context.enter() {
+            let _ = self.objects.launches.iter().try_for_each(Stream::synchronize);
+        }
     }
 
     fn clock_advance(&self) -> Result<u64> {
@@ -141,9 +160,7 @@ impl Gpu {
         }
         let mut gates = self.objects.gates.iter().filter_map(OnceLock::get);
         // SAFETY: both streams are this context's.
-        gates.try_for_each(|gate| unsafe {
-            driver::order(&entered, gate.0, self.objects.launches.0)
-        })
+        gates.try_for_each(|gate| unsafe { driver::order(&entered, gate.0, self.launches().0) })
     }
 
     /// Holds `stream` until the launches so far have ended and the word at `address` has reached `value`.
@@ -157,7 +174,7 @@ impl Gpu {
         let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: the stream is borrowed, and the caller promises the word.
         unsafe {
-            driver::order(&entered, self.objects.launches.0, stream.0)?;
+            driver::order(&entered, self.launches().0, stream.0)?;
             checked(
                 "cuStreamWaitValue64",
                 driver::cuStreamWaitValue64_v2(stream.0, address, value, at_least),
@@ -237,9 +254,14 @@ impl Device for Gpu {
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
         let _entered = self.context.enter()?;
-        let Objects { once, until_goal, module, launches, .. } = &*self.objects;
+        let Objects { once, until_goal, module, current, .. } = &*self.objects;
+        if launch.relieves != 0 {
+            current.fetch_xor(1, Relaxed);
+            // SAFETY: promised by the caller. A graph would not run beside itself.
+            return unsafe { module.dispatcher.launch(launch.words(), self.launches()) };
+        }
         // SAFETY: the caller promises the launch, and a device serves only one context.
-        let start = |graph: &mut Graph| unsafe { graph.launch(module, launch, launches) };
+        let start = |graph: &mut Graph| unsafe { graph.launch(module, launch, self.launches()) };
         match launch.goal {
             0 => start(&mut lock(once)),
             _ => start(lock(until_goal).as_mut().expect("`prepare_for_goal` came first")),
@@ -247,9 +269,11 @@ impl Device for Gpu {
     }
 
     fn stop(&mut self) {
-        if let Ok(_entered) = self.context.enter() {
-            let _ = self.objects.launches.synchronize();
-        }
+        self.finish_launches();
+    }
+
+    fn fits_two_launches(&self) -> bool {
+        self.has_room_for_two && !self.launch_blocks
     }
 
     fn launch_blocks(&self) -> bool {
@@ -259,7 +283,7 @@ impl Device for Gpu {
     fn check(&self) -> Result<()> {
         let _entered = self.context.enter()?;
         // SAFETY: the stream is live.
-        match unsafe { sys::cuStreamQuery(self.objects.launches.0) } as u32 {
+        match unsafe { sys::cuStreamQuery(self.launches().0) } as u32 {
             NOT_READY => Ok(()),
             code => checked("the resident kernel", code),
         }
@@ -278,10 +302,8 @@ impl Device for Gpu {
     }
 
     fn flush_output(&self) {
-        if self.prints
-            && let Ok(_entered) = self.context.enter()
-        {
-            let _ = self.objects.launches.synchronize();
+        if self.prints {
+            self.finish_launches();
         }
     }
 }

@@ -65,15 +65,18 @@ pub fn is_called_away(memory: &BlockMemory, lane: u32) -> bool {
     memory.grid.contested.get() && arch::ballot(lane == 0 && memory.grid.is_called()) != 0
 }
 
-/// Looks at the block's other queues, and at the host's wishes.
+/// Looks at the block's other queues, at the host's wishes, and for a launch that is here to take over.
 #[inline(always)]
 pub fn survey(memory: &BlockMemory, launch: Launch, request: Request, lane: u32) {
     let (lead, queue) = (&memory.lead, lane as usize % MAX_QUEUES);
     // Reads of one line by several blocks would queue up, and hold up every release. So one block
     // looks, and the others hear from it.
-    let looks = lane == 0 && memory.grid.rank.get() == 0;
-    let word =
-        if looks { &lead.signals.get().get().retire } else { &lead.status.get().get().group };
+    let looks = (lane == 0 || lane == 2) && memory.grid.rank.get() == 0;
+    let word = match (looks, lane) {
+        (true, 0) => &lead.signals.get().get().retire,
+        (true, _) => &launch.context.get().relieved,
+        (false, _) => &lead.status.get().get().group,
+    };
     let probes = lead.queues.get() >> lane & 1 != 0;
     let (ring, position) = if probes && lane != lead.queue.get() {
         (launch.context.get().queues[queue].ring, lead.positions[queue].get())

@@ -101,7 +101,8 @@ fn keeps_turn(lead: &Lead, now: u64, turn_began: &mut u32) -> bool {
     block_memory().lead.queues.get().is_power_of_two()
         && (launch.goal != 0
             || block_memory().grid.rank.get() != 0
-            || signals.retire.load() < block_memory().lead.number.get())
+            || signals.retire.load().max(context().relieved.load())
+                < block_memory().lead.number.get())
 }
 
 /// Runs a batch that has waits or grid commands, a stretch of one sort at a time. Returns

@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `serve` | Which queue to poll, and when to park |
+//! | `relay` | Taking over from the launch before |
 //! | `drain` | Runs a queue that has work |
 //! | `grid` | Runs of grid commands, with the other blocks |
 //! | `orders`, `requests` | Its dealings with the workers, and with the fetchers |
@@ -14,6 +15,7 @@ mod completions;
 mod drain;
 mod grid;
 mod orders;
+mod relay;
 mod requests;
 mod serve;
 mod state;

@@ -2,7 +2,7 @@
 
 use super::drain::drain;
 use super::state::{Lead, context};
-use super::{grid, orders, requests};
+use super::{grid, orders, relay, requests};
 use crate::arch;
 use crate::block::grid_sync::{self, News};
 use crate::block::{Order, barriers, block_memory};
@@ -18,8 +18,9 @@ const DEVICE_POLLS: u32 = 64;
 pub fn serve(launch: Launch) {
     let (lead, memory) = (Lead::get(), block_memory());
     memory.lead.launch.set(launch);
+    let arrival = if launch.relieves != 0 { relay::relieve(launch) } else { u64::MAX };
     if memory.grid.enter(launch) {
-        set_up(lead, launch);
+        set_up(lead, launch, arrival);
         run(lead, launch);
         memory.grid.close();
         save(lead, launch);
@@ -31,11 +32,12 @@ pub fn serve(launch: Launch) {
 }
 
 #[inline(always)]
-fn set_up(lead: &Lead, launch: Launch) {
+fn set_up(lead: &Lead, launch: Launch, arrival: u64) {
     let (context, memory, now) = (launch.context.get(), block_memory(), arch::now());
+    let start = now.min(arrival);
     // A launch that was queued behind one that overran gets none of that time back, so whoever
     // waits for both waits for only one long command.
-    let start = if launch.renews != 0 { now.min(context.deadline.load()) } else { now };
+    let start = if launch.renews != 0 { start.min(context.deadline.load()) } else { start };
     let lifetime = if launch.goal == 0 { context.settings.lifetime_ns } else { u64::MAX };
     // Read together, since a wake waits for each trip to memory.
     let [ended, repeats, starved] =
@@ -47,6 +49,7 @@ fn set_up(lead: &Lead, launch: Launch) {
         queue += memory.grid.present.get() as usize;
     }
     memory.lead.number.set(ended + 1);
+    relay::offer(launch, ended + 1);
     memory.lead.queues.set(queues);
     memory.lead.signals.set(context.settings.signals);
     // Each launch starts at another queue, so that slow commands in one cannot starve the rest.
