@@ -32,6 +32,9 @@ const UCX_LIBRARIES: [&str; 11] = [
     "ucx/libuct_rdmacm.so.0",
 ];
 
+/// Vulkan's loader and what NVIDIA's Vulkan driver needs, for rings in GPU memory. Servers often lack them.
+const VULKAN_LIBRARIES: [&str; 3] = ["libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The folder to make, or an earlier bundle to replace [default: target/bundle]
@@ -69,6 +72,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             files.extend(place(sh, &package.name, artifact)?);
         }
     }
+    let vulkan = tools::vulkan_libraries(sh)?;
+    files.extend(VULKAN_LIBRARIES.map(|name| (vulkan.join(name), Path::new("lib").join(name))));
     if !options.no_ucx {
         let ucx = tools::ucx_libraries(sh)?;
         files.extend(UCX_LIBRARIES.map(|name| (ucx.join(name), Path::new("lib").join(name))));

@@ -47,6 +47,10 @@ pub fn ucx_libraries(sh: &Shell) -> Result<PathBuf> {
     Ok(conda(sh, "ucx", &["ucx=1.22", "cuda-cudart", CUDA])?.join("lib"))
 }
 
+pub fn vulkan_libraries(sh: &Shell) -> Result<PathBuf> {
+    Ok(conda(sh, "vulkan", &["libvulkan-loader", "libegl"])?.join("lib"))
+}
+
 /// Names a Python that can judge HDF5 files, unless the user has named one.
 pub fn h5py(sh: &Shell) -> Result<()> {
     if sh.var_os("SENTINEL_PYTHON").is_none() {
