@@ -48,6 +48,7 @@ pub struct Tracker {
     /// The address of its bus's `Queues`, which the buffer keeps alive.
     bus: usize,
     elsewhere: OnceLock<Box<[CachePadded<Use>; MAX_QUEUES]>>,
+    pub memory: Memory,
 }
 
 #[inline(always)]
@@ -66,6 +67,7 @@ impl Tracker {
             home_user: 0.into(),
             bus: address(queues),
             elsewhere: OnceLock::new(),
+            memory,
         })
     }
 

@@ -13,6 +13,7 @@ use super::producer::{Producer, WhenFull};
 use crate::buffer::Origin;
 use crate::completion::{Completion, Ticket};
 use crate::error::{Error, Result};
+use crate::memory::Memory;
 use crate::os::direct_store;
 use crate::reply::Reply;
 use crate::response::Response;
@@ -91,15 +92,8 @@ impl Producer {
                 .track(&mut |extent, access| self.stamp(extent, access.writes, control.packets()));
             cursor = self.ring.cursor();
         }
-        // A traced command ends with a barrier, so that its span covers every block.
-        if spans_blocks && !self.queue().trace.is_on() {
-            let positions = cursor.head..cursor.head + u64::from(control.packets());
-            if self
-                .hazards
-                .admit(positions, T::HANDLER.combines, |mut each| command.track(&mut each))
-            {
-                control = control.with(Control::JOINED);
-            }
+        if spans_blocks {
+            control = self.across_blocks(&command, control, T::HANDLER.combines);
         }
         let encode = |words: &mut [u32]| {
             let mut encoder = Encoder::new(words, placed.addresses);
@@ -115,6 +109,29 @@ impl Producer {
             self.arenas.commit(&placed, self.ring.head());
         }
         Ok((ticket?, placed))
+    }
+
+    /// Says in a grid command's control word which of the blocks' waits it needs. It must be sent next.
+    #[inline(always)]
+    fn across_blocks<'a, C: Command<'a>>(
+        &mut self,
+        command: &C,
+        mut control: Control,
+        combines: bool,
+    ) -> Control {
+        let mut stays_on_device = C::RESULTS == 0;
+        command.track(&mut |extent, access| {
+            stays_on_device &= !access.writes
+                || matches!(Origin::of(&extent), Origin::Buffer(tracker) if tracker.memory == Memory::Device);
+        });
+        if stays_on_device {
+            control.0 &= !Control::TOUCHES;
+        }
+        let positions = self.head()..self.head() + u64::from(control.packets());
+        // A traced command ends with a barrier, so that its span covers every block.
+        let joins = !self.queue().trace.is_on()
+            && self.hazards.admit(positions, combines, |mut each| command.track(&mut each));
+        control.with(if joins { Control::JOINED } else { 0 })
     }
 
     #[inline(always)]

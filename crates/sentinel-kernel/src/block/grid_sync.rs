@@ -40,9 +40,11 @@ pub enum News {
     Closed,
 }
 
-/// A barrier that has been passed.
-pub struct Passed {
-    /// Whether a command before it may have failed, in any block.
+/// How a wait at a barrier has ended.
+pub struct Barrier {
+    /// If not, a block has stopped before it.
+    pub is_passed: bool,
+    /// Whether a command may have failed, in any block.
     pub faulted: bool,
 }
 
@@ -171,7 +173,7 @@ impl GridSync {
     /// Announces a run whose packets start at `start`, on `thread` out `of` as many that all call this.
     ///
     /// Every unit has a tag, so they need no order among them. The shortcut leaves out the release as
-    /// well, since the block has made one for the host after all that it wrote.
+    /// well, since the block has made one after all that it wrote.
     #[inline(always)]
     pub fn announce(&self, run: Run, packets: &Buffers, start: u32, thread: u32, of: u32) {
         let ((mailbox, mail), mut unit) = (self.mailbox(), thread);
@@ -208,7 +210,13 @@ impl GridSync {
     /// Arrives at a barrier, after all that this block has written.
     #[inline(always)]
     pub fn arrive(&self) {
-        self.state().barrier.signal(ARRIVAL);
+        self.release(true);
+    }
+
+    /// Releases all that this block has written to the whole GPU, and `arrives` or not.
+    #[inline(always)]
+    pub fn release(&self, arrives: bool) {
+        self.state().barrier.signal(if arrives { ARRIVAL } else { 0 });
     }
 
     /// Turns to the next barrier, and gives the arrivals that complete it.
@@ -219,20 +227,18 @@ impl GridSync {
         arrivals
     }
 
-    /// Waits at the next barrier for every other block. Fails if one has stopped instead.
+    /// Waits at the next barrier for every other block, or for one to stop.
     ///
     /// A leader that has not `arrived` keeps the others waiting until it does.
     #[inline(always)]
-    pub fn wait(&self, arrived: bool) -> Option<Passed> {
+    pub fn wait(&self, arrived: bool) -> Barrier {
         let (barrier, arrivals) = (&self.state().barrier, self.next_barrier());
         let arrivals = arrivals.wrapping_sub((!arrived).into());
         loop {
             let word = barrier.acquire();
-            if ((word / ARRIVAL) as u32).wrapping_sub(arrivals) as i32 >= 0 {
-                return Some(Passed { faulted: word & FAULTED != 0 });
-            }
-            if word & STOPPED != 0 {
-                return None;
+            let is_passed = ((word / ARRIVAL) as u32).wrapping_sub(arrivals) as i32 >= 0;
+            if is_passed | (word & STOPPED != 0) {
+                return Barrier { is_passed, faulted: word & FAULTED != 0 };
             }
             arch::spin();
         }

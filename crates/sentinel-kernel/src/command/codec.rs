@@ -53,7 +53,7 @@ pub struct Addresses {
 /// every buffer that the decoded value can reach.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to the GPU",
-    note = "a command's field is `Pod` data, a `&[T]` of that, a buffer handle (`In`, `InOut`, `Atomics`), a `List` or an `Out`"
+    note = "a command's field is `Pod` data, a `&[T]` of that, a buffer handle (`In`, `InOwn`, `InOut`, `Atomics`), a `List` or an `Out`"
 )]
 pub unsafe trait Argument<'a>: Sized {
     #[doc(hidden)]

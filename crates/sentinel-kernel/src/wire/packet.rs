@@ -54,7 +54,8 @@ impl Control {
     pub const WAVE: u32 = 1 << 15;
     /// The command may run beside the one before it. A grid command then needs no barrier across blocks.
     pub const JOINED: u32 = 1 << 16;
-    /// The command uses a buffer, so its completion needs a release.
+    /// The command uses a buffer, so its completion needs a release. A grid command is taken to use one
+    /// in any case, and has this only if it writes outside device memory.
     pub const TOUCHES: u32 = 1 << 17;
     /// Set in the kinds that a block's workers cannot take on their own: grid and wait.
     pub(crate) const SPECIAL: u32 = 1 << 14;

@@ -86,7 +86,18 @@ fn failures_are_reported_in_order_whichever_block_meets_its_own_first(rig: &Rig)
 }
 
 fn other_kinds_of_command_between_grid_commands_keep_their_places(rig: &Rig) -> Result {
-    let (mut bus, mut rng) = (open(rig)?, Rng::with_seed(1));
+    interleave(rig, open(rig)?)?;
+    let (idle, limit) = (Duration::from_micros(20), Duration::from_micros(rig.scale(2000, 100)));
+    let residency = Residency::Bounded { idle, limit };
+    interleave(
+        rig,
+        rig.open_with(|c| (c.blocks, c.lanes, c.residency) = (BLOCKS, LANES, residency))?,
+    )
+}
+
+/// With one queue, they all stay in a run, in which a panic or the deadline may come anywhere.
+fn interleave(rig: &Rig, mut bus: Bus<Tests>) -> Result {
+    let mut rng = Rng::with_seed(1);
     let (mut buffer, mut salts) = (bus.upload(&[0; 200])?, 0);
     for round in 0..rig.scale(6, 100) {
         let (mut latch, mut panics) = (Latch::new(&bus)?, 0);

@@ -100,7 +100,7 @@ fn read<const LOADS: usize>(
         if arch::ballot(flags & flag != 0) != 0 { flag } else { 0 }
     };
     let flags = any(Control::SPECIAL) | any(Control::TOUCHES);
-    if arch::is_strict() && flags & Control::TOUCHES != 0 {
+    if arch::is_strict() && flags != 0 {
         // With the loads above, this acquires what the host wrote before the packets.
         arch::system_fence();
     }

@@ -74,7 +74,7 @@ fn fetch(lead: &Lead, last: Batch, spare: u32) -> bool {
 /// Hands a batch to the workers, unless it needs the lead's help.
 #[inline(always)]
 fn start(lead: &Lead, batch: Batch) -> bool {
-    if batch.flags.has(Control::TOUCHES) && !arch::is_strict() {
+    if batch.flags.has(Control::TOUCHES | Control::SPECIAL) && !arch::is_strict() {
         block_memory().grid.state().started.invalidate_l1();
     }
     if batch.flags.has(Control::SPECIAL) || batch.packets() == 0 {

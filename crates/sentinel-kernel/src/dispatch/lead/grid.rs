@@ -115,7 +115,7 @@ fn lead_by_parts(lead: &Lead, start: u32, end: u32) {
     let run = Run { queue, end: position + u64::from(packets), packets, by_parts: true };
     memory.grid.announce(run, &memory.packets, start, 0, 1);
     run_parts(lead, run, start, 0);
-    let passed = !lead.leaving.get() && memory.grid.wait(false).is_some();
+    let passed = !lead.leaving.get() && memory.grid.wait(false).is_passed;
     context().queue(queue).trace.record(position, started);
     // An earlier launch may have left a fault.
     if passed { conclude(lead, start, end, packets, true) } else { break_off(lead, start) }

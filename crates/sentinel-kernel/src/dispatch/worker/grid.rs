@@ -4,59 +4,72 @@
 //! each block goes through at its own pace. A barrier across blocks ends it. If commands of other
 //! kinds come next, the leader runs them before it arrives there, and the followers pass over them.
 
-use crate::arch::ProgressWord;
+use crate::arch;
 use crate::block::grid_sync::Run;
 use crate::block::{BlockMemory, FAULTED, LaneContext, Order, lane_sync};
-use crate::wire::Kind;
+use crate::wire::{Control, Kind};
+
+// Both functions load the order afresh. What the compiler derived from the workers' copy would be
+// kept across every handler and spilled, and a barrier drops spilled values from the cache.
 
 /// Lets the other blocks start the stretch at `at`, unless [`end`] has.
 #[inline(always)]
-pub fn begin(memory: &BlockMemory, context: &mut LaneContext, order: Order, at: u32) {
+pub fn begin(memory: &BlockMemory, context: &mut LaneContext, at: u32) {
+    let (order, lane) = (memory.lead.order.get(), arch::opaque(context.lane));
     if order.has(Order::FOLLOWS | Order::PART) {
     } else if at == order.start() {
         let (queue, end) = (memory.lead.queue.get(), memory.lead.report.get().position);
         let run = Run { queue, end, packets: order.end() - at, by_parts: false };
-        memory.grid.announce(run, &memory.packets, at, context.lane, context.lanes);
+        memory.grid.announce(run, &memory.packets, at, lane, context.lanes);
         // A slow lane must not keep the others from posting their units. None can fail here.
         _ = lane_sync::end_step(memory, context, true);
-    } else if context.lane == 0 {
+    } else if lane == 0 {
         memory.grid.arrive();
     }
 }
 
-/// Ends a stretch before `at`. Returns where this block goes on, and whether it may: if not, the
-/// workers must leave.
-///
-/// A grid command there needs no [`begin`], unless the order is traced.
+/// What follows a stretch.
+pub struct Onward {
+    pub at: u32,
+    pub control: Control,
+    /// If not, the workers must leave.
+    pub goes_on: bool,
+    /// Whether another stretch starts there, which needs no [`begin`].
+    pub is_begun: bool,
+}
+
+/// Ends a stretch before the packet at `at`, which has this `control` word.
 #[inline(always)]
-pub fn end(
-    memory: &BlockMemory,
-    context: &mut LaneContext,
-    order: Order,
-    progress: &ProgressWord,
-    mut at: u32,
-) -> (u32, bool) {
+pub fn end(memory: &BlockMemory, context: &mut LaneContext, at: u32, control: Control) -> Onward {
+    let (order, first) = (memory.lead.order.get(), arch::opaque(context.lane) == 0);
+    let mut onward = Onward { at, control, goes_on: true, is_begun: false };
     if order.has(Order::PART) {
-        return (at, true);
+        return onward;
     }
-    let (first, follows) = (context.lane == 0, order.has(Order::FOLLOWS));
-    let arrives = follows | memory.packets.control(at).is(Kind::Grid) & !order.has(Order::TRACED);
-    if first & arrives {
-        memory.grid.arrive();
+    let follows = order.has(Order::FOLLOWS);
+    let arrives = follows | control.is(Kind::Grid) & !order.has(Order::TRACED);
+    if first & (arrives | order.has(Order::LONE)) {
+        memory.grid.release(arrives);
     }
     if follows {
-        at = memory.packets.next_grid_command(at, order.end());
-        progress.set_if(first, at);
+        onward.at = memory.packets.next_grid_command(at, order.end());
+        onward.control = memory.packets.control(onward.at);
+        memory.lead.progress.get().get().set_if(first, onward.at);
     }
-    let mut passed = true;
-    if first & follows & (at == order.end()) {
+    onward.is_begun = arrives & (onward.at != order.end());
+    if first & follows & !onward.is_begun {
         memory.grid.next_barrier();
     } else if first {
-        match memory.grid.wait(arrives) {
-            Some(barrier) if barrier.faulted => _ = memory.workers.alarm.raise(FAULTED),
-            barrier => passed = barrier.is_some(),
+        let barrier = memory.grid.wait(arrives);
+        onward.goes_on = barrier.is_passed;
+        if barrier.faulted {
+            memory.workers.alarm.raise(FAULTED);
+        }
+        // The shortcut leaves this to commands that write host memory, whose report has it.
+        if arch::is_strict() && order.has(Order::LONE) {
+            arch::system_fence();
         }
     }
     // This step is not announced, which is sound because no lane can fail in it.
-    (at, lane_sync::end_step(memory, context, passed))
+    Onward { goes_on: lane_sync::end_step(memory, context, onward.goes_on), ..onward }
 }

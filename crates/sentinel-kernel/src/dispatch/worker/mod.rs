@@ -114,7 +114,7 @@ impl Worker {
         let (is_grid, only_one) = (control.is(Kind::Grid), order.has(Order::TRACED | Order::PART));
         let started = if order.has(Order::TRACED) { arch::now() } else { 0 };
         if is_grid {
-            grid::begin(memory, &mut self.context, order, at);
+            grid::begin(memory, &mut self.context, at);
         }
         loop {
             let like = control.with(if is_grid { Control::JOINED } else { 0 });
@@ -125,9 +125,8 @@ impl Worker {
             let mut more =
                 if is_grid { next.control.is_joined_grid() } else { next.control.is(Kind::Block) };
             if is_grid & goes_on & !more {
-                (at, goes_on) =
-                    grid::end(memory, &mut self.context, order, self.progress.get(), at);
-                more = memory.packets.control(at).is(Kind::Grid);
+                let onward = grid::end(memory, &mut self.context, at, next.control);
+                (at, goes_on, more) = (onward.at, onward.goes_on, onward.is_begun);
             }
             if !(goes_on & more & !only_one) {
                 self.report(first, goes_on, control);
