@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Their features add items or speed, and change no result.
-const HARMLESS: [&str; 3] = ["bytemuck", "half", "libm"];
+const HARMLESS: [&str; 4] = ["bytemuck", "half", "libm", "zerocopy"];
 
 /// A package, or one of its features, in the output of `cargo tree --edges=features`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

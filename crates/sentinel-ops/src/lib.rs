@@ -5,6 +5,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod argmax;
 mod matvec;
 mod scan;
 mod softmax;
@@ -14,6 +15,7 @@ use sentinel_kernel::{
     Block, Command, Fault, Grid, Handler, In, InOut, Pod, Warp, bf16, f16, table,
 };
 
+pub use argmax::{Argmax, Peak};
 pub use matvec::{MatVec, dot};
 pub use scan::{PrefixSum, RUN, RunSums};
 pub use softmax::Softmax;
@@ -126,6 +128,6 @@ table!(
     /// The stock handlers for matrices, and prefix sums. They take the driver longer to compile.
     pub TensorOps {
         MatVec<f32>, MatVec<f16>, MatVec<bf16>, Softmax<Warp>, Softmax<Block>, Transpose<f32>,
-        RunSums<f32>, PrefixSum<f32>, RunSums<u32>, PrefixSum<u32>,
+        RunSums<f32>, PrefixSum<f32>, RunSums<u32>, PrefixSum<u32>, Argmax,
     }
 );

@@ -21,6 +21,8 @@ use crate::scope::{Holds, Membership, Owner, Thread};
 #[derive(Debug)]
 pub struct Rows<'a, T, O> {
     whole: InOut<'a, T>,
+    /// Counted by the host, since a division takes a GPU 70 ns.
+    rows: u32,
     /// At least 1, and at most `MAX_LEN`.
     columns: u32,
     owner: PhantomData<O>,
@@ -30,8 +32,9 @@ pub struct Rows<'a, T, O> {
 /// blocks: `O` is [`Thread`], [`Warp`](crate::Warp) or [`Block`](crate::Block).
 #[derive(Debug)]
 pub struct Tiles<'a, T, O, const HEIGHT: usize, const WIDTH: usize> {
-    /// A whole number of rows.
+    /// Exactly `rows` rows.
     whole: InOut<'a, T>,
+    rows: u32,
     columns: u32,
     owner: PhantomData<O>,
 }
@@ -60,15 +63,15 @@ macro_rules! divided {
             /// `[rows, columns]`, counting a short last row.
             #[inline(always)]
             pub fn shape(&self) -> [usize; 2] {
-                [(self.len() as u32).div_ceil(self.columns) as usize, self.columns()]
+                [self.rows as usize, self.columns()]
             }
         }
 
-        // SAFETY: an `InOut`'s words and one more each way, and `track` names the one buffer.
+        // SAFETY: an `InOut`'s words and two more each way, and `track` names the one buffer.
         unsafe impl<'a, T: Pod, O: Owner $($(, const $side: usize)*)?> Argument<'a>
             for $name<'a, T, O $($(, $side)*)?>
         {
-            const WORDS: usize = <InOut<'a, T>>::WORDS + 1;
+            const WORDS: usize = <InOut<'a, T>>::WORDS + 2;
             const TOUCHES: bool = true;
             const FINGERPRINT: Fingerprint = Fingerprint::of::<T>()
                 .text(stringify!($name))
@@ -78,7 +81,7 @@ macro_rules! divided {
             #[inline(always)]
             fn encode(&self, encoder: &mut Encoder<'_>) {
                 self.whole.encode(encoder);
-                self.columns.encode(encoder);
+                [self.rows, self.columns].encode(encoder);
             }
 
             #[inline(always)]
@@ -93,9 +96,9 @@ macro_rules! divided {
             unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
                 // SAFETY: in the order of `encode`, whose handle had a column.
                 unsafe {
-                    let (whole, columns) = (InOut::decode(decoder), u32::decode(decoder));
+                    let (whole, [rows, columns]) = (InOut::decode(decoder), <[u32; 2]>::decode(decoder));
                     core::hint::assert_unchecked(columns != 0);
-                    Self { whole, columns, owner: PhantomData }
+                    Self { whole, rows, columns, owner: PhantomData }
                 }
             }
 
@@ -138,7 +141,8 @@ impl<'a, T: Pod, O: Owner> Rows<'a, T, O> {
     #[track_caller]
     #[inline(always)]
     pub unsafe fn new(whole: InOut<'a, T>, columns: usize) -> Self {
-        Self { whole, columns: checked_columns(columns), owner: PhantomData }
+        let columns = checked_columns(columns);
+        Self { rows: (whole.len() as u32).div_ceil(columns), whole, columns, owner: PhantomData }
     }
 
     /// The rows of this lane's team, with their indices. Of each, lane `i` of the team's `n` owns
@@ -154,8 +158,27 @@ impl<'a, T: Pod, O: Owner> Rows<'a, T, O> {
         let member = Membership::of(lanes);
         let (lane, lanes) = (member.lane as usize, member.lanes as usize);
         // SAFETY: the row is this team's and is given once, and no other of its lanes has this index.
-        own_rows(self.whole.elements(), self.len(), self.columns, member)
+        self.own(member)
             .map(move |(row, start, len)| (row, unsafe { Share::new(start, len, lane, lanes) }))
+    }
+
+    /// The index, start and length of each of a team's rows.
+    #[inline(always)]
+    fn own(self, member: Membership) -> impl Iterator<Item = (usize, *mut T, usize)> + use<T, O> {
+        let (elements, len, Self { rows, columns, .. }) =
+            (self.whole.elements(), self.len() as u32, self);
+        let mut next = member.team;
+        core::iter::from_fn(move || {
+            // Past the last row these mean nothing, but working them out anyway saves branches.
+            let (row, start) = (next, next.wrapping_mul(columns));
+            let len = columns.min(len.wrapping_sub(start));
+            next = next.saturating_add(member.teams);
+            (row < rows).then_some((
+                row as usize,
+                elements.wrapping_add(start as usize),
+                len as usize,
+            ))
+        })
     }
 }
 
@@ -170,26 +193,9 @@ impl<'a, T: Pod> Rows<'a, T, Thread> {
         'a: 's,
     {
         // SAFETY: the row is this lane's, and is given once.
-        own_rows(self.whole.elements(), self.len(), self.columns, Membership::of(lanes))
+        self.own(Membership::of(lanes))
             .map(|(row, start, len)| (row, unsafe { slice::from_raw_parts_mut(start, len) }))
     }
-}
-
-/// The index, start and length of each of a team's rows.
-#[inline(always)]
-fn own_rows<T>(
-    elements: *mut T,
-    len: usize,
-    columns: u32,
-    Membership { team: mut row, teams, .. }: Membership,
-) -> impl Iterator<Item = (usize, *mut T, usize)> {
-    core::iter::from_fn(move || {
-        let (index, start) = (row as usize, row as usize * columns as usize);
-        (start < len).then(|| {
-            row += teams;
-            (index, elements.wrapping_add(start), columns.min((len - start) as u32) as usize)
-        })
-    })
 }
 
 impl<'a, T: Pod, O: Owner, const HEIGHT: usize, const WIDTH: usize> Tiles<'a, T, O, HEIGHT, WIDTH> {
@@ -207,7 +213,7 @@ impl<'a, T: Pod, O: Owner, const HEIGHT: usize, const WIDTH: usize> Tiles<'a, T,
     pub unsafe fn new(whole: InOut<'a, T>, columns: usize) -> Self {
         let (len, columns) = (whole.len() as u32, checked_columns(columns));
         assert!(len.is_multiple_of(columns), "{len} elements do not make rows of {columns}");
-        Self { whole, columns, owner: PhantomData }
+        Self { whole, rows: len / columns, columns, owner: PhantomData }
     }
 
     /// The tiles of this lane's team. A team's lanes all get the same tiles, even one of which they
@@ -228,7 +234,7 @@ impl<'a, T: Pod, O: Owner, const HEIGHT: usize, const WIDTH: usize> Tiles<'a, T,
         }
         let member = Membership::of(lanes);
         let (elements, columns) = (self.whole.elements(), self.columns);
-        let (rows, across) = (self.len() as u32 / columns, columns.div_ceil(WIDTH as u32));
+        let (rows, across) = (self.rows, columns.div_ceil(WIDTH as u32));
         let (mut next, tiles) = (member.team, rows.div_ceil(HEIGHT as u32) * across);
         core::iter::from_fn(move || {
             (next < tiles).then(|| {

@@ -10,7 +10,8 @@ use crate::Scope;
 /// Elements in rows of equal length, one row after another. Index it with `[row, column]`.
 #[derive(Debug)]
 pub struct Matrix<'s, T> {
-    /// Exactly `rows * columns` of them.
+    /// Exactly `rows * columns` of them. All three numbers fit 32 bits, which take a GPU half the
+    /// instructions.
     elements: &'s [T],
     rows: usize,
     columns: usize,
@@ -45,7 +46,7 @@ impl<'s, T> Matrix<'s, T> {
     #[track_caller]
     #[inline(always)]
     pub fn new(elements: &'s [T], [rows, columns]: [usize; 2]) -> Self {
-        // Such sides cannot overflow, which is cheaper to know than to check.
+        assert!(elements.len() >> 32 == 0, "the matrix is too large");
         let fits = (rows | columns) >> 32 == 0 && rows * columns == elements.len();
         assert!(fits, "the matrix has more or fewer elements than its rows and columns");
         Self { elements, rows, columns }
@@ -67,7 +68,12 @@ impl<'s, T> Matrix<'s, T> {
     pub fn row(&self, row: usize) -> &'s [T] {
         assert!(row < self.rows, "the matrix has no such row");
         // SAFETY: the row is one of those that `new` counted.
-        unsafe { self.elements.get_unchecked(row * self.columns..(row + 1) * self.columns) }
+        unsafe { self.elements.get_unchecked(self.offset(row, 0)..).get_unchecked(..self.columns) }
+    }
+
+    #[inline(always)]
+    fn offset(&self, row: usize, column: usize) -> usize {
+        (row as u32 * self.columns as u32 + column as u32) as usize
     }
 
     /// An element, if there is one at `[row, column]`.
@@ -75,7 +81,7 @@ impl<'s, T> Matrix<'s, T> {
     pub fn get(&self, [row, column]: [usize; 2]) -> Option<&'s T> {
         // SAFETY: as in `row`.
         ((row < self.rows) & (column < self.columns))
-            .then(|| unsafe { self.elements.get_unchecked(row * self.columns + column) })
+            .then(|| unsafe { self.elements.get_unchecked(self.offset(row, column)) })
     }
 
     /// The element at `offset` from `[row, column]`, or the nearest one if that is past an edge.
@@ -87,7 +93,6 @@ impl<'s, T> Matrix<'s, T> {
     #[inline(always)]
     pub fn clamped(&self, [row, column]: [usize; 2], offset: [i32; 2]) -> &'s T {
         assert!(self.rows != 0 && self.columns != 0, "the matrix is empty");
-        // 32 bits hold any side, and take a GPU half the instructions.
         let clamp = |at: usize, by: i32, side: usize| {
             let (at, distance) = (at.min(u32::MAX as usize) as u32, by.unsigned_abs());
             let at = if by < 0 { at.saturating_sub(distance) } else { at.saturating_add(distance) };
@@ -96,7 +101,7 @@ impl<'s, T> Matrix<'s, T> {
         let (row, column) =
             (clamp(row, offset[0], self.rows), clamp(column, offset[1], self.columns));
         // SAFETY: as in `row`.
-        unsafe { self.elements.get_unchecked(row * self.columns + column) }
+        unsafe { self.elements.get_unchecked(self.offset(row, column)) }
     }
 }
 

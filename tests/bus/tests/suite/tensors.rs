@@ -2,7 +2,7 @@
 
 use sentinel_host::Bus;
 use sentinel_kernel::{Block, Warp, Widen, bf16, f16};
-use sentinel_ops::{MatVec, PrefixSum, RUN, RunSums, Softmax, TensorOps, Transpose};
+use sentinel_ops::{Argmax, MatVec, Peak, PrefixSum, RUN, RunSums, Softmax, TensorOps, Transpose};
 use sentinel_suite::patience;
 
 use crate::rig::{Result, Rig, failure};
@@ -26,6 +26,7 @@ fn they_agree_with_the_host(rig: &Rig) -> Result {
         }
         for len in [0, 1, 1000, RUN, RUN + 1, 7 * RUN + 77] {
             prefix_sum(&mut bus, len)?;
+            argmax(&mut bus, len)?;
         }
     }
     Ok(())
@@ -88,6 +89,18 @@ fn prefix_sum(bus: &mut Bus<TensorOps>, len: usize) -> Result {
     bus.submit(PrefixSum { x: x.read(), sums: sums.read(), y: y.ragged_rows(RUN) })?;
     (1..len).for_each(|i| values[i] += values[i - 1]);
     assert_eq!(y.to_vec()?, values);
+    Ok(())
+}
+
+fn argmax(bus: &mut Bus<TensorOps>, len: usize) -> Result {
+    // The greatest comes many times, and only late.
+    let mut values = whole_numbers(len);
+    values[..len / 2].fill(f32::NEG_INFINITY);
+    values.iter_mut().step_by(5).for_each(|value| *value = f32::NAN);
+    let value = values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let index = values.iter().position(|&x| x == value).map_or(u32::MAX, |index| index as u32);
+    let x = bus.upload(&values)?;
+    assert_eq!(bus.call(Argmax { x: x.read() })?.wait(patience())?, Peak { value, index });
     Ok(())
 }
 
