@@ -22,6 +22,7 @@ mod compiler;
 mod error;
 mod features;
 mod narrow;
+mod overlap;
 mod precompile;
 mod root;
 mod script;
@@ -117,7 +118,7 @@ impl Builder {
                 let code = undefined::define(&code);
                 audit::check(&code)?;
                 audit::check_ir(&ir)?;
-                let code = narrow::correct(&code);
+                let code = narrow::correct(&overlap::loads(&code));
                 stamp::describe(self.sm, root.packages(), &sources)? + &stack::guard(&code)
             }
         };

@@ -36,7 +36,8 @@ impl Fit {
 
 /// The PTX, and the stack that each thread needs if the driver cannot tell.
 pub fn specialize(ptx: &str, fit: Fit) -> (String, Option<usize>) {
-    let (mut ptx, mut stack_bytes) = (ptx.to_owned(), None);
+    let threads = format!("{};", crate::SERVICE_THREADS + fit.lanes);
+    let (mut ptx, mut stack_bytes) = (ptx.replace("%ntid.x; // sentinel: threads", &threads), None);
     if let Some((default, margin)) = stack_demand(&ptx) {
         let depth = fit.stack_bytes.unwrap_or(default);
         ptx = ptx.replace("0; // sentinel: stack_bytes", &format!("{depth};"));
@@ -71,6 +72,12 @@ mod tests {
             assert_eq!(specialize(OPEN, fit).0, OPEN);
         }
         assert!(specialize(OPEN, soaked).0.starts_with("mov %r1, 0;"));
+    }
+
+    #[test]
+    fn the_number_of_threads_becomes_a_constant() {
+        let fit = Fit { lanes: 64, ..Fit::usual(80, true) };
+        assert_eq!(specialize("mov %r1, %ntid.x; // sentinel: threads", fit).0, "mov %r1, 224;");
     }
 
     #[test]

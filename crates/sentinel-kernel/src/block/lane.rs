@@ -36,14 +36,7 @@ impl LaneContext {
     /// derives from it out of the dispatcher's loops, and each command pays for all of that.
     #[inline(always)]
     pub(crate) fn fresh(self) -> Self {
-        let [lane, lanes, block, scratch_bytes] =
-            [self.lane, self.lanes, self.block, self.scratch_bytes];
-        Self {
-            lane: opaque(lane),
-            lanes: opaque(lanes),
-            block: opaque(block),
-            scratch_bytes: opaque(scratch_bytes),
-            ..self
-        }
+        let [lane, block, scratch_bytes] = [self.lane, self.block, self.scratch_bytes].map(opaque);
+        Self { lane, block, scratch_bytes, ..self }
     }
 }

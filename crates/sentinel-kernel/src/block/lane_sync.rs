@@ -17,7 +17,7 @@
 
 use super::barriers;
 use super::lane::{LaneContext, lane, lanes};
-use super::memory::{Arrivals, BlockMemory, block_memory};
+use super::memory::{BlockMemory, Values, block_memory};
 use super::messages::{FAULTED, LEFT, THROUGH};
 use crate::arch::{self, Message};
 use crate::fault::{Cause, Fault};
@@ -61,26 +61,28 @@ pub fn end_handler() {
 /// After [`meet_warp`], waits for the block's other warps. Each may bring a value, which all can read
 /// until their next barrier.
 #[inline(always)]
-pub fn meet_block(context: &mut LaneContext, site: Site, value: Option<u64>) -> Arrivals<'static> {
+pub fn meet_block(context: &mut LaneContext, site: Site, value: Option<u64>) -> Values<'static> {
     let LaneContext { lane, lanes, running, .. } = *context;
     let workers = &block_memory().workers;
     let arrivals = workers.arrivals(running.parity());
     // A lane may have panicked while it worked out the value.
     let whole = value.is_none() || arch::ballot(true) == u32::MAX;
     if let Some(value) = value {
-        arrivals.value(lane / WARP).set(value);
+        arrivals.set_value(lane / WARP, value);
     }
     arrivals.site(lane / WARP).set(if whole { site.id } else { END });
     arrivals.halt().set(1);
     barriers::step(lanes);
-    let other = (lane % WARP).min(lanes / WARP - 1);
-    if arch::ballot(arrivals.site(other).get() == site.id) != u32::MAX {
+    let other = arrivals.site((lane % WARP).min(lanes / WARP - 1)).get();
+    // The store after these loads keeps them here, where the vote hides their time.
+    let values = arrivals.values();
+    context.running = running.after_barrier();
+    workers.running(lane).set(context.running);
+    if arch::ballot(other == site.id) != u32::MAX {
         diverged_in_block(site.place, site.id);
     }
     arrivals.halt().set(0);
-    context.running = running.after_barrier();
-    workers.running(lane).set(context.running);
-    arrivals
+    values
 }
 
 /// Waits for the end of a step. Returns whether every lane is there and `in_time`. If not, all must

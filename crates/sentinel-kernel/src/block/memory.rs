@@ -5,7 +5,7 @@ use core::mem::offset_of;
 
 use super::grid_sync::GridSync;
 use super::messages::{Order, Report, Request, Running, Survey, Tracing};
-use super::packets::{Buffers, SharedPacket, element};
+use super::packets::{Buffers, SharedPacket, Uint4, element};
 use crate::arch::{self, ProgressWord, SharedCell, SharedFlag};
 use crate::wire::{
     Context, FETCH_WARPS, Launch, Link, MAX_LANES, MAX_QUEUES, OUTBOX_LANES, Signals, Status, WARP,
@@ -113,7 +113,7 @@ pub struct FromWorkers {
     /// Each lane's value in an exchange.
     posted: [SharedCell<u64>; MAX_LANES as usize],
     /// What each warp brought to the latest barrier of each parity.
-    values: [[SharedCell<u64>; 2]; WARPS],
+    values: [[Halves; 2]; 2],
     sites: [[SharedFlag; 2]; WARPS],
     halts: [SharedFlag; 2],
     /// Lane 0 has a command in every step that runs handlers.
@@ -128,6 +128,20 @@ pub struct FromWorkers {
     pub resume: SharedCell<u32>,
 }
 
+/// The low or the high half of each warp's value. Apart, small values load four at a time.
+#[repr(C, align(16))]
+struct Halves([SharedCell<u32>; WARPS]);
+
+impl Halves {
+    #[inline(always)]
+    fn usual(&self) -> [u32; 8] {
+        // SAFETY: the cells are transparent, more than eight, and aligned for units.
+        let [first, second] = unsafe { &*self.0.as_ptr().cast::<[SharedCell<Uint4>; 2]>() };
+        let ([a, b, c, d], [e, f, g, h]) = (first.get().0, second.get().0);
+        [a, b, c, d, e, f, g, h]
+    }
+}
+
 /// What the warps bring to one barrier.
 #[derive(Clone, Copy)]
 pub struct Arrivals<'a> {
@@ -137,8 +151,21 @@ pub struct Arrivals<'a> {
 
 impl<'a> Arrivals<'a> {
     #[inline(always)]
-    pub fn value(self, warp: u32) -> &'a SharedCell<u64> {
-        element(element(&self.workers.values, warp), self.parity)
+    pub fn set_value(self, warp: u32, value: u64) {
+        let [low, high] = element(&self.workers.values, self.parity);
+        element(&low.0, warp).set(value as u32);
+        element(&high.0, warp).set((value >> 32) as u32);
+    }
+
+    #[inline(always)]
+    pub fn values(self) -> Values<'a> {
+        let halves = element(&self.workers.values, self.parity);
+        let (low, high) = (halves[0].usual(), halves[1].usual());
+        let mut usual = [0; 8];
+        for (warp, value) in usual.iter_mut().enumerate() {
+            *value = u64::from(high[warp]) << 32 | u64::from(low[warp]);
+        }
+        Values { usual, halves }
     }
 
     /// The id of the barrier that the warp takes it for.
@@ -151,6 +178,22 @@ impl<'a> Arrivals<'a> {
     #[inline(always)]
     pub fn halt(self) -> &'a SharedFlag {
         element(&self.workers.halts, self.parity)
+    }
+}
+
+/// The values that the warps have brought to a barrier.
+#[derive(Clone, Copy)]
+pub struct Values<'a> {
+    /// Those of as many warps as a default block has, which are loaded together.
+    pub usual: [u64; 8],
+    halves: &'a [Halves; 2],
+}
+
+impl Values<'_> {
+    #[inline(always)]
+    pub fn of(self, warp: u32) -> u64 {
+        let [low, high] = self.halves;
+        u64::from(element(&high.0, warp).get()) << 32 | u64::from(element(&low.0, warp).get())
     }
 }
 

@@ -104,8 +104,14 @@ pub struct Running(u32);
 
 impl Running {
     #[inline(always)]
-    pub fn new(at: u32, end: u32, parity: u32) -> Self {
-        Self(parity + (at << 1) + (end << 16))
+    pub fn new(at: u32, parity: u32) -> Self {
+        Self(parity + (at << 1))
+    }
+
+    /// The same, in a step that ends that many packets after its command starts.
+    #[inline(always)]
+    pub fn lasting(self, packets: u32) -> Self {
+        Self(self.0 & 0xffff | packets << 16)
     }
 
     #[inline(always)]
@@ -116,7 +122,7 @@ impl Running {
     /// Where its step ends.
     #[inline(always)]
     pub fn end(self) -> u32 {
-        self.0 >> 16
+        self.at() + (self.0 >> 16)
     }
 
     /// That of the next barrier among the workers: 0 and 1 in turn, so that word left for one is not
@@ -124,6 +130,12 @@ impl Running {
     #[inline(always)]
     pub fn parity(self) -> u32 {
         self.0 & 1
+    }
+
+    /// The same, that many packets later.
+    #[inline(always)]
+    pub fn moved_by(self, packets: u32) -> Self {
+        Self(self.0 + (packets << 1))
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ mod messages;
 mod packets;
 
 pub use lane::{LaneContext, lane, lanes};
-pub use memory::{Arrivals, BLOCK_BYTES, BlockMemory, LEAD_OFFSET, MEMORY_OFFSET};
+pub use memory::{BLOCK_BYTES, BlockMemory, LEAD_OFFSET, MEMORY_OFFSET, Values};
 pub use memory::{block_memory, outbox, scratch};
 pub use messages::*;
 pub use packets::{Packet, Staged, Uint4};

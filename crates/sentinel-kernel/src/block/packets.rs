@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::arch::SharedCell;
-use crate::wire::{BUFFERED, Control, Kind, UNIT_WORDS};
+use crate::wire::{BUFFERED, Control, Kind, PACKET_WORDS, UNIT_WORDS};
 
 /// A packet in registers.
 #[derive(Clone, Copy)]
@@ -13,6 +13,13 @@ impl Packet {
     #[inline(always)]
     pub fn control(&self) -> Control {
         Control(self.0[0][3])
+    }
+
+    /// Whether any of the argument words with a bit in `words` is 0.
+    #[inline(always)]
+    pub fn has_zero_in(&self, words: u32) -> bool {
+        let is_zero = |index: usize| self.0[index / UNIT_WORDS][index % UNIT_WORDS] == 0;
+        (0..PACKET_WORDS).fold(false, |any, index| any | (words >> index & 1 != 0) & is_zero(index))
     }
 }
 

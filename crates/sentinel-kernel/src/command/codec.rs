@@ -190,12 +190,14 @@ pub struct Decoder<'a> {
     head: Option<Packet>,
     staged: Staged<'a>,
     next: usize,
+    /// A bit for each word of the first packet that was read as a buffer's length.
+    pub(crate) lengths: u32,
 }
 
 impl<'a> Decoder<'a> {
     #[inline(always)]
     pub(crate) fn new(head: Packet, staged: Staged<'a>) -> Self {
-        Self { head: Some(head), staged, next: 0 }
+        Self { head: Some(head), staged, next: 0, lengths: 0 }
     }
 
     #[inline(always)]
@@ -206,6 +208,14 @@ impl<'a> Decoder<'a> {
             Some(head) if index < PACKET_WORDS => head.0[index / UNIT_WORDS][index % UNIT_WORDS],
             _ => self.staged.word(index),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn length(&mut self) -> u32 {
+        if self.next < PACKET_WORDS {
+            self.lengths |= 1 << self.next;
+        }
+        self.word()
     }
 
     /// Steps over `words`, and returns a decoder for them that can start anywhere among them.

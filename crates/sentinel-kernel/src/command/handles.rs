@@ -67,7 +67,7 @@ macro_rules! handle {
             #[inline(always)]
             unsafe fn decode(decoder: &mut Decoder<'a>) -> Self {
                 // SAFETY: plain numbers, in the order of `encode`.
-                let (address, len) = unsafe { (u64::decode(decoder), u32::decode(decoder)) };
+                let (address, len) = unsafe { (u64::decode(decoder), decoder.length()) };
                 // SAFETY: no handle is made at null. Saying so saves a test in each loop over one.
                 unsafe { core::hint::assert_unchecked(address != 0) };
                 Self(Extent { address, len, tracker: core::ptr::null() }, PhantomData)

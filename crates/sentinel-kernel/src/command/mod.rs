@@ -151,8 +151,6 @@ pub struct Layout {
     pub kind: Kind,
     /// The words of the reply's return address, which come first.
     pub prefix_words: usize,
-    /// The words that it fills, with those.
-    pub words: usize,
     /// The packets that it fills.
     pub packets: usize,
     touches: bool,
@@ -176,7 +174,7 @@ impl Layout {
             "a command's fields may take at most 1536 bytes: pass more in a slice or a buffer"
         );
         let packets = if words == 0 { 1 } else { words.div_ceil(PACKET_WORDS) };
-        Self { kind: <H::Scope as Scope>::KIND, prefix_words, words, packets, touches: H::TOUCHES }
+        Self { kind: <H::Scope as Scope>::KIND, prefix_words, packets, touches: H::TOUCHES }
     }
 
     /// The control word of its first packet.

@@ -4,6 +4,9 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Index;
 
+use super::share::owns;
+use crate::arch;
+
 /// The elements of an [`InOwn`](super::InOwn) that one lane may read: those that it would own in an
 /// [`InOut`](super::InOut). Indices are the whole buffer's.
 ///
@@ -31,6 +34,7 @@ impl<'s, T> ReadShare<'s, T> {
     #[inline(always)]
     pub(super) unsafe fn new(elements: *const T, len: usize, lane: usize, lanes: usize) -> Self {
         let (len, lane, lanes) = (len as u32, lane as u32, lanes as u32);
+        arch::overlap_loads();
         Self {
             elements,
             len,
@@ -51,8 +55,8 @@ impl<'s, T> ReadShare<'s, T> {
 
     #[inline(always)]
     fn owns(&self, index: usize) -> bool {
-        let short = index as u32;
-        index < self.len as usize && (short == self.likely.get() || short % self.lanes == self.lane)
+        let is_likely = index < self.len as usize && index as u32 == self.likely.get();
+        is_likely || owns(index, self.len, self.lane, self.lanes)
     }
 
     /// # Safety

@@ -5,6 +5,8 @@ use core::mem::transmute_copy;
 
 use bytemuck::Pod;
 
+use crate::arch;
+
 /// The elements of an [`InOut`](super::InOut) that one lane owns. Indices are the whole buffer's.
 ///
 /// Neighbouring lanes own neighbouring elements, so their accesses coalesce.
@@ -36,8 +38,7 @@ impl<T: Pod> Share<'_, T> {
     /// The element at `index`, if it exists and is this lane's.
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        let owned = index < self.len as usize
-            && (index as u32 == self.lane || index as u32 % self.lanes == self.lane);
+        let owned = owns(index, self.len, self.lane, self.lanes);
         // SAFETY: just checked, and `self` stays borrowed.
         owned.then(|| unsafe { &mut *self.elements.add(index) })
     }
@@ -45,13 +46,13 @@ impl<T: Pod> Share<'_, T> {
     /// This lane's elements with their indices.
     #[inline(always)]
     pub fn iter_mut(&mut self) -> Owned<'_, T> {
-        Owned(Share { borrow: PhantomData, ..*self })
+        Share { borrow: PhantomData, ..*self }.into_iter()
     }
 
     /// Replaces each of this lane's elements with `f` of it and of the inputs at the same index.
     ///
-    /// This is the fast way through a large buffer: it loads several elements before it uses one,
-    /// where a loop waits for each in turn.
+    /// It loads several elements before it uses one, whatever `f` does. A plain loop does that only
+    /// if its body is simple.
     ///
     /// # Panics
     ///
@@ -104,6 +105,17 @@ impl<T: Pod> Share<'_, T> {
     }
 }
 
+/// Whether `index` is below `len`, and is `lane` modulo `lanes`.
+///
+/// A multiple of `lanes` times 2⁶⁴ / `lanes`, rounded up, wraps to a number below 2³², and no other
+/// 32-bit number does. That needs no division in a loop, whose loads can then overlap.
+#[inline(always)]
+pub(super) fn owns(index: usize, len: u32, lane: u32, lanes: u32) -> bool {
+    let reciprocal = (u64::MAX / u64::from(lanes.max(1))).wrapping_add(1);
+    let shifted = (index as u64).wrapping_add((lanes - lane).into());
+    (index < len as usize) & (shifted.wrapping_mul(reciprocal) < 1 << 32)
+}
+
 /// Whether a `T` can move as one 16-byte integer. As a struct it would be copied through local memory.
 const fn is_wide<T>() -> bool {
     size_of::<T>() == 16 && align_of::<T>() == 16
@@ -141,6 +153,7 @@ impl<'s, T: Pod> IntoIterator for Share<'s, T> {
 
     #[inline(always)]
     fn into_iter(self) -> Owned<'s, T> {
+        arch::overlap_loads();
         Owned(self)
     }
 }
@@ -160,5 +173,30 @@ impl<'s, T: Pod> Iterator for Owned<'s, T> {
         self.0.lane += lanes;
         // SAFETY: the index is in bounds and this lane's, and is never given again.
         Some((index as usize, unsafe { &mut *elements.add(index as usize) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::command::MAX_LEN;
+
+    #[test]
+    fn each_index_has_one_owner() {
+        let len = MAX_LEN as u32;
+        for lanes in [1, 2, 32, 96, 256, 864, 3 * 864, 131 * 864, 4095 * 864] {
+            let multiples = [0, lanes, len / 2 / lanes * lanes, len / lanes * lanes, len];
+            for index in multiples.into_iter().flat_map(|near| near.saturating_sub(70)..near + 70) {
+                for lane in [0, 1 % lanes, 33 % lanes, lanes - 1, index % lanes] {
+                    let expected = index < len && index % lanes == lane;
+                    assert_eq!(
+                        owns(index as usize, len, lane, lanes),
+                        expected,
+                        "{index} of {lanes}"
+                    );
+                }
+            }
+        }
+        assert!(!owns(usize::MAX, len, 0, 1));
     }
 }

@@ -37,13 +37,13 @@ impl<W: Together> Team<W> {
         if W::KIND == Kind::Warp {
             return (if lane == 0 { identity } else { previous }, total);
         }
-        let arrivals = self.meet_block(site, Some(to_bits(total)));
+        let values = self.meet_block(site, Some(to_bits(total)));
         let (mut before, mut total) = (identity, identity);
         for warp in 0..count / WARP {
             if warp == index / WARP {
                 before = total;
             }
-            total = combine(total, from_bits(arrivals.value(warp).get()));
+            total = combine(total, from_bits(values.of(warp)));
         }
         (if lane == 0 { before } else { combine(before, previous) }, total)
     }

@@ -12,11 +12,8 @@ use super::width::{Together, Width};
 use crate::arch;
 use crate::atomic::{Atomic, AtomicNumber};
 use crate::block::lane_sync::{self, Site};
-use crate::block::{self, Arrivals, LaneContext, block_memory};
+use crate::block::{self, LaneContext, Values, block_memory};
 use crate::wire::{Kind, WARP};
-
-/// The warps of a default block, whose results are loaded together.
-const USUAL_WARPS: u32 = 8;
 
 /// Why lanes wait for each other.
 #[derive(Clone, Copy)]
@@ -135,19 +132,14 @@ impl<W: Together> Team<W> {
         if W::KIND == Kind::Warp {
             return value;
         }
-        let (arrivals, warps) =
-            (self.meet_block(site, Some(to_bits(value))), self.place().1 / WARP);
-        let mut total = from_bits(arrivals.value(0).get());
-        for warp in 1..USUAL_WARPS {
-            let value = from_bits(arrivals.value(warp).get());
-            if warp < warps {
-                total = combine(total, value);
-            }
-        }
-        for warp in USUAL_WARPS..warps {
-            total = combine(total, from_bits(arrivals.value(warp).get()));
-        }
-        total
+        let (values, warps) = (self.meet_block(site, Some(to_bits(value))), self.place().1 / WARP);
+        let join = |left, right, warp| if warp < warps { combine(left, right) } else { left };
+        let [a, b, c, d, e, f, g, h] = values.usual;
+        let pair = |left, right, warp| join(from_bits(left), from_bits(right), warp);
+        let low = join(pair(a, b, 1), pair(c, d, 3), 2);
+        let usual = join(low, join(pair(e, f, 5), pair(g, h, 7), 6), 4);
+        (values.usual.len() as u32..warps)
+            .fold(usual, |total, warp| combine(total, from_bits(values.of(warp))))
     }
 
     /// The sum of every lane's value.
@@ -201,20 +193,21 @@ impl<W: Together> Team<W> {
     }
 
     #[inline(always)]
-    pub(super) fn meet_block(&self, site: Site, value: Option<u64>) -> Arrivals<'static> {
+    pub(super) fn meet_block(&self, site: Site, value: Option<u64>) -> Values<'static> {
         let mut context = self.context();
-        let arrivals = lane_sync::meet_block(&mut context, site, value);
+        let values = lane_sync::meet_block(&mut context, site, value);
         self.context.set(context);
-        arrivals
+        values
     }
 }
 
 /// Every `count`th index from `next` to below `len`.
 #[inline(always)]
 pub(super) fn indices(mut next: usize, count: usize, len: usize) -> impl Iterator<Item = usize> {
+    arch::overlap_loads();
     core::iter::from_fn(move || {
         let index = next;
-        next = next.saturating_add(count);
+        next = next.wrapping_add(count);
         (index < len).then_some(index)
     })
 }

@@ -19,5 +19,6 @@ pub use data::*;
 pub(crate) use fault_log::*;
 pub use grid::*;
 pub use mirror::*;
+pub(crate) use packet::Pattern;
 pub use packet::*;
 pub use status::*;

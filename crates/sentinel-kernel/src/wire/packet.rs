@@ -64,8 +64,6 @@ impl Control {
 
     /// Follows the last packet of a batch. No packet has it.
     pub(crate) const MARK: Self = Self(0);
-    /// Equal to no packet's control word, nor to the mark.
-    pub(crate) const NONE: Self = Self(1);
 
     /// The control word of a command's first packet, without a lap tag.
     pub const fn new(kind: Kind, opcode: u32, packets: usize) -> Self {
@@ -114,19 +112,9 @@ impl Control {
         self.0 & 3 << 12 == (Kind::Block as u32) << 12
     }
 
-    /// Whether this is a grid command that needs no barrier after the one before it.
-    pub(crate) const fn is_joined_grid(self) -> bool {
-        self.0 & (7 << 12 | Self::JOINED) == (Kind::Grid as u32) << 12 | Self::JOINED
-    }
-
     /// Whether the packet is a command, and not a wait.
     pub(crate) const fn is_command(self) -> bool {
         self.0 & 3 << 12 != 0
-    }
-
-    /// Whether this is a thread command outside a wave.
-    pub(crate) const fn is_ordered_thread(self) -> bool {
-        self.0 & (7 << 12 | Self::WAVE) == (Kind::Thread as u32) << 12
     }
 
     /// This word for a bus with `blocks`. With one, a grid command is an ordinary block command.
@@ -138,6 +126,37 @@ impl Control {
     /// The packets left of this command, this one included.
     pub const fn packets(self) -> u32 {
         ((self.0 & Self::MORE) >> 18) + 1
+    }
+}
+
+/// The control words that have `bits` under `mask`.
+#[derive(Clone, Copy)]
+pub(crate) struct Pattern {
+    mask: u32,
+    bits: u32,
+}
+
+impl Pattern {
+    /// Thread commands outside a wave.
+    pub const ORDERED_THREAD: Self = Self::of(Kind::Thread, Control::WAVE, 0);
+    pub const BLOCK: Self = Self::of(Kind::Block, 0, 0);
+    /// Grid commands that need no barrier after the one before.
+    pub const JOINED_GRID: Self = Self::of(Kind::Grid, Control::JOINED, Control::JOINED);
+    /// No packet's control word, nor the mark.
+    pub const NOTHING: Self = Self { mask: u32::MAX, bits: 1 };
+
+    /// Commands of this kind, with just the flags `set` among `flags`.
+    const fn of(kind: Kind, flags: u32, set: u32) -> Self {
+        Self { mask: 7 << 12 | flags, bits: (kind as u32) << 12 | set }
+    }
+
+    pub const fn matches(self, control: Control) -> bool {
+        control.0 & self.mask == self.bits
+    }
+
+    /// The word that matches, and is otherwise `control`.
+    pub const fn applied_to(self, control: Control) -> Control {
+        Control(control.0 & !self.mask | self.bits)
     }
 }
 

@@ -24,6 +24,7 @@ mod across;
 mod arguments;
 mod data;
 mod hold;
+mod loops;
 mod mistakes;
 mod work;
 
@@ -35,6 +36,7 @@ pub use across::*;
 pub use arguments::*;
 pub use data::*;
 pub use hold::*;
+pub use loops::*;
 pub use mistakes::*;
 pub use work::*;
 

@@ -19,6 +19,7 @@ mod ending;
 mod failures;
 mod fences;
 mod futures;
+mod loops;
 mod model;
 #[cfg(feature = "cuda")]
 mod neighbours;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
         commands::CASES,
         data::CASES,
         across::CASES,
+        loops::CASES,
         numbers::CASES,
         parts::CASES,
         tensors::CASES,

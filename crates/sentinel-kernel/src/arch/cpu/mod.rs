@@ -60,6 +60,9 @@ pub fn opaque(value: u32) -> u32 {
 
 pub fn finish_loads() {}
 
+#[inline(always)]
+pub fn overlap_loads() {}
+
 pub fn sleep(ns: u64) {
     std::thread::sleep(Duration::from_nanos(ns));
 }

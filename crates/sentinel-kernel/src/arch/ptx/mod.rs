@@ -24,27 +24,25 @@ pub const LEAD_RUNS_BESIDE_HANDLERS: bool = true;
 /// about half a microsecond.
 pub const PUBLISH_INTERVAL_NS: u64 = 10_000;
 
-macro_rules! special_register {
-    ($(#[$doc:meta])* $name:ident, $register:literal) => {
-        $(#[$doc])*
-        #[inline(always)]
-        pub fn $name() -> u32 {
-            let value;
-            // SAFETY: reads a register that is constant for the thread.
-            unsafe { asm!(concat!("mov.u32 {}, ", $register, ";"), out(reg32) value, options(pure, nomem)) };
-            value
-        }
-    };
+/// This thread's index in its block.
+#[inline(always)]
+pub fn thread_index() -> u32 {
+    let index;
+    // SAFETY: reads a register that is constant for the thread.
+    unsafe { asm!("mov.u32 {}, %tid.x;", out(reg32) index, options(pure, nomem)) };
+    index
 }
 
-special_register!(
-    /// This thread's index in its block.
-    thread_index, "%tid.x"
-);
-special_register!(
-    /// Threads in the block.
-    thread_count, "%ntid.x"
-);
+/// Threads in the block. The host writes the number here, before the driver compiles the text.
+#[inline(always)]
+pub fn thread_count() -> u32 {
+    let count;
+    // SAFETY: reads a register that is constant for the thread.
+    unsafe {
+        asm!("mov.u32 {}, %ntid.x; // sentinel: threads", out(reg32) count, options(pure, nomem))
+    };
+    count
+}
 
 /// This warp's index in its block, in a form that `ptxas` knows to be the same in every lane.
 #[inline(always)]
@@ -130,6 +128,13 @@ pub fn finish_loads() {
             "setp.gt.u32 never, layers, 1; cvt.u64.u32 at, layers; @never st.u8 [at], layers; }}",
         );
     }
+}
+
+/// Asks `sentinel-build` to start the loads of several turns of the next loop at once.
+#[inline(always)]
+pub fn overlap_loads() {
+    // SAFETY: a comment.
+    unsafe { asm!("// sentinel: overlap loads", options(nomem, nostack)) }
 }
 
 /// Suspends the thread for about `ns`.

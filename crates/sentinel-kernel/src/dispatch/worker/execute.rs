@@ -7,14 +7,11 @@ use bytemuck::{Pod, Zeroable};
 use super::combine;
 use super::result::TaggedResult;
 use crate::arch::{self, ProgressWord};
-use crate::block::{BlockMemory, LaneContext, Order, Packet, Running, lane_sync};
+use crate::block::{BlockMemory, LaneContext, Packet, Running, lane_sync};
 use crate::command::{Argument, Command, Decoder, Handler, Layout, Nop, ReplyTo};
 use crate::scope::Scope;
 use crate::table::{Table, Visitor};
 use crate::wire::{Control, Kind};
-
-/// The most argument words of a block command that are loaded while the one before it runs.
-const FEW_WORDS: usize = 7;
 
 /// One lane's part of the command at `at`.
 #[derive(Clone, Copy)]
@@ -27,30 +24,41 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Says that this lane is starting the command, in a step that ends at `end`. On the `first`
-    /// lane, that also means that all before it is done.
     #[inline(always)]
-    pub fn announce(mut self, first: bool, end: u32) -> Self {
-        self.context.running = Running::new(self.at, end, self.context.running.parity());
+    fn next(self, control: Control, goes_on: bool) -> Next {
+        Next { at: self.at, control, goes_on, running: self.context.running }
+    }
+
+    /// Says that this lane is starting the command. On the `first` lane, that also means that all
+    /// before it is done.
+    #[inline(always)]
+    pub fn announce(self, first: bool) {
         self.memory.workers.running(self.context.lane).set(self.context.running);
         self.progress.set_if(first, self.at);
-        self
+    }
+
+    /// Also returns a bit for each word of the first packet that is a buffer's length.
+    #[inline(always)]
+    fn decode<H: Command<'a>, R>(self) -> (ReplyTo, H, u32) {
+        let mut decoder = Decoder::new(self.head, self.memory.packets.staged(self.at));
+        // SAFETY: the host encoded this command for `H`, after a return address if it replies.
+        // `Table::visit` keeps `'a` from the handler, which gets one copy.
+        unsafe {
+            let reply_to = match size_of::<R>() {
+                0 => ReplyTo::zeroed(),
+                _ => ReplyTo::decode(&mut decoder),
+            };
+            (reply_to, H::decode(&mut decoder), decoder.lengths)
+        }
     }
 
     /// Returns the lane's place as the handler's barriers have left it.
     #[inline(always)]
     fn execute<H: Command<'a> + Handler<R>, R: Pod>(self) -> Running {
-        let mut decoder = Decoder::new(self.head, self.memory.packets.staged(self.at));
-        // SAFETY: the host encoded this command for `H`, after a return address if it replies, and
-        // the workers bring each lane of the handler's scope here once for it. `Table::visit` has
-        // checked the state's type, and keeps `'a` from the handler.
-        let (reply_to, command, lanes) = unsafe {
-            let reply_to = match size_of::<R>() {
-                0 => ReplyTo::zeroed(),
-                _ => ReplyTo::decode(&mut decoder),
-            };
-            (reply_to, H::decode(&mut decoder), H::Scope::new(self.context))
-        };
+        let (reply_to, command, _) = self.decode::<H, R>();
+        // SAFETY: the workers bring each lane of the handler's scope here once for the command, and
+        // `Table::visit` has checked the state's type.
+        let lanes = unsafe { H::Scope::new(self.context) };
         // SAFETY: decoded above, from this command.
         let result = unsafe { TaggedResult::of(command.result()) };
         let outcome = arch::call_handler(
@@ -118,59 +126,64 @@ impl<'a, State> Visitor<'a, State> for Once<'a> {
     }
 }
 
-/// Where a series stopped.
+/// The command after a series.
+#[derive(Clone, Copy)]
 pub struct Next {
     pub at: u32,
     pub control: Control,
-    /// Whether its lanes all ended the last command, and in time. If not, the workers must leave.
+    /// Whether the lanes all ended the last step, and in time. If not, the workers must leave.
     pub goes_on: bool,
-    /// Has the parity of the next step.
+    /// Has `at`, and the parity of the next step.
     pub running: Running,
 }
 
-/// Runs a command, then each that follows it with the control word `like`, in order: on every lane
-/// if `TOGETHER`, else on the caller alone.
+/// Runs a command, then each that follows it with the control word `like`, in order and until the
+/// `deadline`: on every lane if `TOGETHER`, else on the caller alone.
 ///
 /// Within a series there is no `match`, and every reason to stop shares one branch.
 pub struct Series<'a, const TOGETHER: bool> {
-    call: Call<'a>,
-    like: Control,
-    order: Order,
+    pub call: Call<'a>,
+    pub like: Control,
+    pub deadline: u64,
 }
 
 impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
     #[inline(always)]
-    pub fn run<T: Table>(call: Call<'a>, control: Control, like: Control, order: Order) -> Next {
-        T::visit(control.opcode(), Self { call, like, order })
+    pub fn run<T: Table>(self, control: Control) -> Next {
+        T::visit(control.opcode(), self)
     }
 
+    /// Stops before a command that has a zero in any of the words `lengths`.
     #[inline(always)]
-    fn repeat(self, layout: Layout, execute: impl Fn(Call<'a>) -> Running) -> Next {
-        let Self { mut call, like, order } = self;
-        call.context.block = order.part();
+    fn repeat(self, layout: Layout, lengths: u32, execute: impl Fn(Call<'a>) -> Running) -> Next {
+        let Self { mut call, like, deadline } = self;
+        let packets = layout.packets as u32;
+        if call.head.has_zero_in(lengths) {
+            return call.next(Control::MARK, true);
+        }
         call.context = call.context.fresh();
-        let memory = call.memory;
+        call.context.running = call.context.running.lasting(packets);
         loop {
-            let end = arch::opaque(call.at + layout.packets as u32);
-            let current = call.announce(!TOGETHER || call.context.lane == 0, end);
-            call.at = end;
-            // A few arguments can wait in registers, but many would push the handler's out.
-            let ahead = !TOGETHER || layout.words <= FEW_WORDS;
-            if ahead {
-                call.head = memory.packets.staged(call.at).head();
-            }
-            let running = execute(current);
-            let mut goes_on = arch::is_before(order.deadline);
-            if TOGETHER {
-                call.context.running = running;
-                goes_on = lane_sync::end_step(memory, &mut call.context, goes_on);
-            }
-            if !ahead {
-                call.head = memory.packets.staged(call.at).head();
-            }
-            let (at, control) = (call.at, call.head.control());
-            if !goes_on | (control != like) {
-                return Next { at, control, goes_on, running: call.context.running };
+            // SAFETY: tested before the loop, and at the end of each turn.
+            unsafe { core::hint::assert_unchecked(!call.head.has_zero_in(lengths)) };
+            call.announce(!TOGETHER || call.context.lane == 0);
+            let next = call.memory.packets.staged(call.at + packets);
+            let ahead = (!TOGETHER).then(|| next.head());
+            call.context.running = execute(call).moved_by(packets);
+            call.at = arch::opaque(call.at) + packets;
+            let is_like = |head: Packet| (head.control() == like) & !head.has_zero_in(lengths);
+            if let Some(head) = ahead {
+                call.head = head;
+                if !(is_like(head) & arch::is_before(deadline)) {
+                    return call.next(head.control(), true);
+                }
+            } else {
+                let in_time = arch::is_before(deadline);
+                let goes_on = lane_sync::end_step(call.memory, &mut call.context, in_time);
+                call.head = next.head();
+                if !(goes_on & is_like(call.head)) {
+                    return call.next(call.head.control(), goes_on);
+                }
             }
         }
     }
@@ -190,8 +203,12 @@ impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER
         } {
             misplaced();
         }
+        // One lane has nothing to do while it tests a length. Leaving empty buffers to `Once` takes
+        // the test from the start of most handlers, and makes it beside the clock's.
+        let lengths = if TOGETHER { 0 } else { self.call.decode::<H, R>().2 };
         self.repeat(
             const { Layout::of::<H, R>() },
+            lengths,
             #[inline(always)]
             |call| call.execute::<H, R>(),
         )
@@ -202,7 +219,7 @@ impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER
         if TOGETHER {
             misplaced();
         }
-        self.repeat(const { Layout::of::<Nop, ()>() }, |call| {
+        self.repeat(const { Layout::of::<Nop, ()>() }, 0, |call| {
             lane_sync::reject();
             call.context.running
         })

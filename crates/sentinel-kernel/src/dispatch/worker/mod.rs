@@ -13,13 +13,13 @@ mod grid;
 mod result;
 mod wave;
 
-use execute::{Call, Once, Series};
+use execute::{Call, Next, Once, Series};
 
 use crate::arch::{self, ProgressWord};
 use crate::block::{self, BlockMemory, LaneContext, Order, Packet, Report, Running, THROUGH};
 use crate::block::{barriers, block_memory, lane_sync};
 use crate::table::Table;
-use crate::wire::{Control, Kind, Launch, Link, WARP};
+use crate::wire::{Control, Kind, Launch, Link, Pattern, WARP};
 
 /// One lane, during one order.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub fn serve<T: Table>(launch: Launch) {
         block: 0,
         blocks: settings.blocks as u32,
         scratch_bytes: settings.scratch_bytes as u32,
-        running: Running::new(0, 0, 0),
+        running: Running::new(0, 0),
         state: settings.state,
     };
     if const { result::is_needed::<T>() } {
@@ -48,28 +48,27 @@ pub fn serve<T: Table>(launch: Launch) {
     }
     loop {
         barriers::ordered();
-        let (mut order, mut head) = (memory.lead.order.get(), memory.first.get());
+        let (order, mut control) = (memory.lead.order.get(), memory.first.get().control());
         let progress = memory.lead.progress.get();
-        // One lane of each warp is enough to watch the clock.
-        if !context.lane.is_multiple_of(WARP) {
-            order.deadline = u64::MAX;
-        }
         let (mut worker, mut at) = (Worker { memory, progress, context, order }, order.start());
         loop {
-            let control = head.control();
-            at = if control.is_for_whole_blocks() {
-                worker.together::<T>(at, head)
-            } else if control.is_ordered_thread() & !order.has(Order::TRACED) {
-                worker.alone::<T>(at, head)
-            } else if control != Control::MARK {
-                worker.side_by_side::<T>(at)
-            } else {
+            let is_ordered = Pattern::ORDERED_THREAD.matches(control) & !order.has(Order::TRACED);
+            if control.is_for_whole_blocks() {
+                at = worker.together::<T>(at, control);
+            } else if control == Control::MARK {
                 return;
-            };
+            } else {
+                if is_ordered {
+                    at = worker.alone::<T>(at, control);
+                }
+                if !is_ordered || Pattern::ORDERED_THREAD.matches(memory.packets.control(at)) {
+                    at = worker.side_by_side::<T>(at);
+                }
+            }
             if at >= order.end() {
                 break;
             }
-            head = memory.packets.staged(at).head();
+            control = memory.packets.control(at);
         }
         context = worker.context;
         progress.get().set_if(context.lane == 0, THROUGH);
@@ -84,61 +83,78 @@ impl Worker {
         Call { memory: self.memory, progress: self.progress.get(), context: self.context, at, head }
     }
 
-    /// Has lane 0 run thread commands in order, with no barrier between them.
+    /// Runs the command at `at`, and those after it for as long as they are `wanted`.
     #[inline(always)]
-    fn alone<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
-        let mut in_time = true;
-        if self.context.lane == 0 {
-            let mut control = head.control();
-            loop {
-                let next =
-                    Series::<false>::run::<T>(self.call(at, head), control, control, self.order);
-                self.report(true, true, control);
-                (at, control, in_time) = (next.at, next.control, next.goes_on);
-                if !(in_time & control.is_ordered_thread()) {
-                    break;
-                }
-                head = self.memory.packets.staged(at).head();
+    fn run_while<T: Table, const TOGETHER: bool>(
+        mut self,
+        mut at: u32,
+        mut control: Control,
+        wanted: Pattern,
+    ) -> Next {
+        let deadline = self.order.deadline;
+        self.context.running = Running::new(at, self.context.running.parity());
+        loop {
+            // This load takes no longer than the `match` beside it.
+            let call = self.call(at, self.memory.packets.staged(at).head());
+            let mut next = Series::<TOGETHER> { call, like: wanted.applied_to(control), deadline }
+                .run::<T>(control);
+            next.goes_on &= TOGETHER || arch::is_before(deadline);
+            if !(next.goes_on & wanted.matches(next.control)) {
+                return next;
             }
-            self.memory.workers.resume.set(at);
+            (at, control, self.context.running) = (next.at, next.control, next.running);
         }
-        self.end_step(in_time);
+    }
+
+    /// Has lane 0 run thread commands in order, with no barrier between them. It stops before one
+    /// with an empty buffer, even the first.
+    #[inline(always)]
+    fn alone<T: Table>(&mut self, at: u32, control: Control) -> u32 {
+        let mut goes_on = true;
+        if self.context.lane == 0 {
+            let next = self.run_while::<T, false>(at, control, Pattern::ORDERED_THREAD);
+            self.report(true, next.at != at, control);
+            self.memory.workers.resume.set(next.at);
+            // The workers only leave after a command.
+            goes_on = next.goes_on | (next.at == at);
+        }
+        self.end_step(goes_on);
         self.memory.workers.resume.get()
     }
 
     /// Runs block commands, or grid commands, on every lane.
     #[inline(always)]
-    fn together<T: Table>(&mut self, mut at: u32, mut head: Packet) -> u32 {
+    fn together<T: Table>(&mut self, start: u32, first_control: Control) -> u32 {
         let (memory, order, first) = (self.memory, self.order, self.context.lane == 0);
-        let (mut control, start) = (head.control(), at);
+        let (mut at, mut control) = (start, first_control);
         let (is_grid, only_one) = (control.is(Kind::Grid), order.has(Order::TRACED | Order::PART));
         let started = if order.has(Order::TRACED) { arch::now() } else { 0 };
+        let wanted = if is_grid { Pattern::JOINED_GRID } else { Pattern::BLOCK };
+        let wanted = if only_one { Pattern::NOTHING } else { wanted };
+        self.context.block = order.part();
         if is_grid {
             grid::begin(memory, &mut self.context, at);
         }
+        let mut goes_on;
         loop {
-            let like = control.with(if is_grid { Control::JOINED } else { 0 });
-            let like = if only_one { Control::NONE } else { like };
-            let next = Series::<true>::run::<T>(self.call(at, head), control, like, order);
-            (at, self.context.running) = (next.at, next.running);
-            let mut goes_on = next.goes_on;
-            let mut more =
-                if is_grid { next.control.is_joined_grid() } else { next.control.is(Kind::Block) };
-            if is_grid & goes_on & !more {
-                let onward = grid::end(memory, &mut self.context, at, next.control);
-                (at, goes_on, more) = (onward.at, onward.goes_on, onward.is_begun);
+            let next = self.run_while::<T, true>(at, control, wanted);
+            (at, goes_on, self.context.running) = (next.at, next.goes_on, next.running);
+            if !(is_grid & goes_on) || Pattern::JOINED_GRID.matches(next.control) {
+                break;
             }
-            if !(goes_on & more & !only_one) {
-                self.report(first, goes_on, control);
-                self.trace(first, start, started);
-                return if goes_on { at } else { lane_sync::leave() };
+            let onward = grid::end(memory, &mut self.context, at, next.control);
+            (at, control, goes_on) = (onward.at, onward.control, onward.goes_on);
+            if !(goes_on & onward.is_begun & !only_one) {
+                break;
             }
-            head = memory.packets.staged(at).head();
-            control = head.control();
         }
+        self.report(first, goes_on, first_control);
+        self.trace(first, start, started);
+        if goes_on { at } else { lane_sync::leave() }
     }
 
-    /// Runs warp commands, and thread commands of a wave, each on lanes of its own.
+    /// Runs warp commands, and the thread commands that [`alone`](Self::alone) does not, each on
+    /// lanes of its own.
     #[inline(always)]
     fn side_by_side<T: Table>(&mut self, start: u32) -> u32 {
         let LaneContext { lane, lanes, .. } = self.context;
@@ -146,7 +162,11 @@ impl Worker {
         if let Some(at) = own {
             let (head, started) = (self.memory.packets.staged(at).head(), arch::now());
             let on_a_warp = head.control().is(Kind::Warp);
-            Once::run::<T>(self.call(at, head).announce(lane == 0, end));
+            let mut call = self.call(at, head);
+            call.context.running =
+                Running::new(at, call.context.running.parity()).lasting(end - at);
+            call.announce(lane == 0);
+            Once::run::<T>(call);
             self.trace(!on_a_warp | lane.is_multiple_of(WARP), at, started);
         }
         self.end_step(arch::is_before(self.order.deadline));
