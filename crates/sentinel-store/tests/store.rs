@@ -151,6 +151,11 @@ fn a_master_file_is_the_whole_run_at_any_time(bus: &Bus<PixelOps>, folder: &Path
     assert_holds(folder, name, 0..389);
     assert_holds(folder, "100%b é_data_000130.h5", 387..389);
     assert_eq!(fs::read_dir(folder).unwrap().count(), 131);
+
+    fs::remove_file(folder.join("100%b é_data_000002.h5")).unwrap();
+    let absent = "assert data['missing'][3:6].all() and not data['missing'][6].any()
+assert (data['data'][3:6] == 65535).all() and data['sequence'][3] == 2**64 - 1";
+    judge(folder, &format!("data = h5py.File('{name}')['entry/data']\n{absent}"));
 }
 
 fn a_pattern_gives_each_run_its_files(bus: &Bus<PixelOps>, folder: &Path) {

@@ -64,7 +64,7 @@ impl DataFile {
             let closing = Text::closing(None).iter().map(write).collect::<Result<_>>()?;
 
             let create = |series: Series| {
-                let Series { path, datatype, row } = &series;
+                let Series { path, datatype, row, .. } = &series;
                 if row.is_empty() {
                     return writer.create_streaming_dataset_chunked::<u64>(
                         path,

@@ -19,16 +19,19 @@ pub struct Series {
     pub path: String,
     pub datatype: DatatypeMessage,
     pub row: Vec<u64>,
+    /// What an element reads as if its data file cannot be opened: as a hole, and not as a dark pixel.
+    pub absent: Vec<u8>,
 }
 
 impl Series {
     /// The columns of the records, the mask, and last the pixels. Readers see them grow in that
     /// order, so no image is ever without its record.
     pub fn all(shape: Shape) -> Vec<Self> {
-        let series = |name: &str, datatype, row: &[u64]| Self {
+        let series = |name: &str, datatype, row: &[u64], absent: &[u8]| Self {
             path: format!("entry/data/{name}"),
             datatype,
             row: row.into(),
+            absent: absent.into(),
         };
         let pixel = match shape.pixel {
             PixelType::U8 => DatatypeMessage::u8_type(),
@@ -37,10 +40,11 @@ impl Series {
             PixelType::F32 => DatatypeMessage::f32_type(),
         };
         let image = [shape.height as u64, shape.width as u64];
-        let columns = Record::COLUMNS.map(|name| series(name, DatatypeMessage::u64_type(), &[]));
+        let columns = Record::COLUMNS
+            .map(|name| series(name, DatatypeMessage::u64_type(), &[], &[u8::MAX; 8]));
         let images = [
-            series("missing", DatatypeMessage::bool_type(), &image),
-            series("data", pixel, &image),
+            series("missing", DatatypeMessage::bool_type(), &image, &[1]),
+            series("data", pixel, &image, &[u8::MAX; 4][..shape.pixel.bytes()]),
         ];
         columns.into_iter().chain(images).collect()
     }

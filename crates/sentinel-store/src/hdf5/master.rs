@@ -36,7 +36,7 @@ pub fn write(path: &Path, shape: Shape, parts: Parts, texts: &[&Text]) -> Result
         let Parts { images_per_file, images, open } = parts;
         for series in Series::all(shape) {
             let mut dataset = file.new_dataset::<u8>().datatype(series.datatype.clone());
-            dataset = dataset.shape(series.dims(images));
+            dataset = dataset.shape(series.dims(images)).fill_value_bytes(&series.absent);
             if open > 0 {
                 dataset = dataset.max_shape(&series.max_dims());
             }
