@@ -21,7 +21,7 @@ pub struct AssemblyArgs {
     /// Follow only a stream to this IP address
     #[arg(long, value_delimiter = ',', action = ArgAction::Set, value_name = "ADDRESS,...")]
     to: Vec<IpAddr>,
-    /// For dqri: accept only this epoch, instead of following a source that restarts
+    /// Accept only this epoch: one run of a dqri source, or one sls module
     #[arg(long)]
     epoch: Option<NonZeroU64>,
     /// Packets may come in any order within this many images [default: 128 MiB of them]
@@ -60,7 +60,8 @@ impl AssemblyArgs {
         is_read_by_host: bool,
     ) -> Result<PipelineConfig> {
         let Self { window, timeout_ms: timeout, epoch, slots, memory, fill, .. } = *self;
-        format.only_for(FormatName::Dqri, "--epoch", epoch.is_some())?;
+        let has_epochs = format.format != FormatName::Gvsp;
+        ensure!(epoch.is_none() || has_epochs, "--epoch is only for --format dqri or sls");
         ensure!(fill.is_none() || self.incomplete == Fate::Keep, "--fill needs --incomplete keep");
         let usual = if is_read_by_host { Memory::Pinned } else { Memory::Device };
         Ok(PipelineConfig {

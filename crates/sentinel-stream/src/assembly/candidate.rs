@@ -17,6 +17,8 @@ pub(super) enum Claim {
     Jump,
     /// A run in the same epoch, whose ids have gone back.
     Return { after_silence: bool },
+    /// The same, where a leader's time says that the image is new, however soon it came.
+    Renewal,
 }
 
 /// A packet whose payload the caller keeps in `cell`.
@@ -31,6 +33,7 @@ struct Image {
     coverage: Coverage,
     packets: usize,
     has_leader: bool,
+    leader_time: Option<u64>,
     is_supported: bool,
 }
 
@@ -83,10 +86,12 @@ impl Candidate {
         self.support > 0
     }
 
-    /// Whether it has an image that timed out before this packet came for it.
-    pub fn is_stale_for(&self, packet: &Arrival, timeout: u64) -> bool {
-        packet.time.saturating_sub(self.latest().time) > timeout
-            && self.images.contains_key(&packet.piece.image)
+    /// Whether it has an older image under this packet's id: one that has timed out, or has another leader.
+    pub fn is_stale_for(&self, Arrival { piece, time, .. }: &Arrival, timeout: u64) -> bool {
+        self.images.get(&piece.image).is_some_and(|image| {
+            time.saturating_sub(self.latest().time) > timeout
+                || image.has_leader && piece.kind != Kind::Pixels && piece.time != image.leader_time
+        })
     }
 
     pub fn add(&mut self, held: Held, supports: bool, turn: u64, layout: &Layout) {
@@ -97,7 +102,10 @@ impl Candidate {
         let image = self.images.entry(piece.image).or_default();
         let is_new = match piece.kind {
             Kind::Pixels => image.coverage.insert(bytes_of(&piece)).is_ok(),
-            _ => !std::mem::replace(&mut image.has_leader, true),
+            _ => {
+                image.leader_time = piece.time;
+                !std::mem::replace(&mut image.has_leader, true)
+            }
         };
         if !is_new {
             return;
@@ -122,7 +130,7 @@ impl Candidate {
         let has_image = self.whole_packets >= 2 || self.whole >= FEW;
         let fills_the_hold = is_full && self.support >= QUORUM.max(self.held.len() / 2);
         match self.claim {
-            Claim::NewEpoch | Claim::Jump => has_image || self.support >= QUORUM,
+            Claim::NewEpoch | Claim::Jump | Claim::Renewal => has_image || self.support >= QUORUM,
             Claim::Return { after_silence: true } => has_image || fills_the_hold,
             Claim::Return { after_silence: false } => self.whole >= NEAR || fills_the_hold,
         }

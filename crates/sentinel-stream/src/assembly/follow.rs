@@ -1,7 +1,7 @@
 //! The assembler's rules for packets that may not be the stream's.
 
 use super::candidate::{Candidate, Claim, Held};
-use super::window::Reach;
+use super::window::{Reach, Window};
 use super::{Arrival, Assembler, NEAR, Notice, QUORUM, Run, Verdict};
 use crate::format::Kind;
 use crate::wire::{Flow, Reject};
@@ -19,14 +19,20 @@ impl Assembler {
         let run = self.run.filter(|run| run.epoch == piece.epoch);
         let number = run.and_then(|run| self.number(&run, piece.image, is_silent));
         let reach = number.map_or(Reach::Behind, |number| self.window.reach(number));
-        if piece.kind == Kind::WrongLeader {
-            if let (Some(number), Reach::Open) = (number, reach) {
-                self.window.distrust(number);
-            }
-            return Err(self.window.refuse(Reject::WrongGeometry));
-        }
-        if run.is_none() {
+        let Some(run) = run else {
             return Err(self.hold(packet, Claim::NewEpoch, true));
+        };
+        let had = |window: &Window| number.and_then(|number| window.had(number, piece));
+
+        // The source's own clock tells a new image under an old id from a duplicate.
+        let is_newer_leader = piece.kind != Kind::Pixels && piece.time > run.source_time;
+        let renews = piece.kind == Kind::WrongLeader && reach == Reach::Behind
+            || is_newer_leader
+                && had(&self.window).map_or(reach == Reach::Behind, |had| {
+                    had && number < Some(self.window.believed())
+                });
+        if renews || self.is_being_renewed(packet) {
+            return Err(self.hold(packet, Claim::Renewal, had(&self.window) != Some(false)));
         }
 
         let returned = Claim::Return { after_silence: true };
@@ -43,7 +49,7 @@ impl Assembler {
             }
             (_, Reach::Ahead) => Err(self.hold(packet, Claim::Jump, true)),
             _ => {
-                let had = number.and_then(|number| self.window.had(number, piece));
+                let had = had(&self.window);
                 let is_long_past = number.is_none_or(|number| self.window.is_long_past(number));
                 if !piece.is_resent && (is_silent || is_long_past) {
                     // The rest of an image that was given up is merely late.
@@ -55,6 +61,9 @@ impl Assembler {
                         refused.0 + 1,
                         if refused.0 == 0 { number } else { number.min(refused.1) },
                     );
+                    if refused.0 == 2 * QUORUM && had == Some(true) {
+                        self.notices.give(Notice::Repeats);
+                    }
                 }
                 Err(self.window.refuse(behind(had)))
             }
@@ -124,7 +133,8 @@ impl Assembler {
     pub(super) fn follow_proven(&mut self, is_silent: bool) -> bool {
         let is_full = self.free_cells.is_empty();
         let index = self.candidates.iter().position(|candidate| {
-            candidate.is_proven(is_full) && (is_silent || is_full || self.is_short_jump(candidate))
+            let is_plain = candidate.claim == Claim::Renewal || self.is_short_jump(candidate);
+            candidate.is_proven(is_full) && (is_silent || is_full || is_plain)
         });
         index.inspect(|&index| self.follow(index)).is_some()
     }
@@ -151,6 +161,10 @@ impl Assembler {
         }
         if self.run.is_some_and(|run| run.epoch == epoch) {
             return Ok(());
+        }
+        if let Some(run) = self.run.filter(|_| self.layout.has_lasting_epoch) {
+            self.notices.give(Notice::OtherEpoch { followed: run.epoch, other: epoch });
+            return Err(Reject::WrongEpoch);
         }
         let other = self.other_epochs.get(epoch);
         let is_straggler = other.ended_at.is_some_and(|last| self.distance(last, id) <= 0);
@@ -189,6 +203,11 @@ impl Assembler {
             && self.run.is_some_and(|run| {
                 self.distance(run.id, candidate.latest().piece.image).unsigned_abs() <= reach
             })
+    }
+
+    fn is_being_renewed(&self, packet: &Arrival) -> bool {
+        let index = self.agreeing(packet, Claim::Renewal);
+        index.is_some_and(|index| self.candidates[index].latest().piece.image == packet.piece.image)
     }
 
     fn largest(&self) -> Option<usize> {
@@ -276,9 +295,11 @@ impl Assembler {
         self.released.extend(candidate.held.iter().map(|&held| (held, Some(proven))));
 
         // What began after this one's last packet may be its next jump, or the next run.
+        let has_lasting_epoch = self.layout.has_lasting_epoch;
         let is_over = |other: &Candidate| {
             other.turns.0 < candidate.turns.1
                 || candidate.flows.conflict(&other.latest().flow).is_some()
+                || has_lasting_epoch && other.epoch != candidate.epoch
         };
         while let Some(index) = self.candidates.iter().position(is_over) {
             self.dismiss(index);
@@ -326,7 +347,8 @@ impl Assembler {
         candidate.held.iter().for_each(|held| self.flows.add(held.packet.flow));
         self.window.start_run(candidate.epoch, number, sent_from);
         let heard = candidate.held[0].packet.time;
-        self.run = Some(Run { epoch: candidate.epoch, id, number, heard, refused: (0, 0) });
+        let epoch = candidate.epoch;
+        self.run = Some(Run { epoch, id, number, heard, source_time: None, refused: (0, 0) });
         number + lead
     }
 }

@@ -35,6 +35,7 @@ impl Flows {
 pub enum Notice {
     OtherSource { followed: Flow, other: Flow },
     OtherEpoch { followed: u64, other: u64 },
+    Repeats,
 }
 
 impl fmt::Display for Notice {
@@ -47,6 +48,9 @@ impl fmt::Display for Notice {
             Self::OtherEpoch { followed, other } => write!(
                 f,
                 "following epoch {followed}, and ignoring a second stream with the same addresses in epoch {other}; --epoch chooses among them"
+            ),
+            Self::Repeats => f.write_str(
+                "packets keep coming for images that are past, and are refused; if the source began again with so short a pause, set --timeout-ms below it",
             ),
         }
     }

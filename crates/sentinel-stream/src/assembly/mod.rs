@@ -160,7 +160,9 @@ struct Run {
     number: u64,
     /// When the latest packet came that was surely no stray.
     heard: u64,
-    /// The packets since then that were refused for being behind, and their lowest image.
+    /// The latest time on the source's own clock.
+    source_time: Option<u64>,
+    /// The packets since it was heard that were refused for being behind, and their lowest image.
     refused: (usize, u64),
 }
 
@@ -391,11 +393,15 @@ impl Assembler {
         (packet, packets): (&Arrival, u64),
         take_slot: impl FnOnce(u64) -> Slot,
     ) -> Verdict {
+        if packet.piece.kind == Kind::WrongLeader {
+            return self.window.distrust(number);
+        }
         let verdict = self.window.insert(number, (packet, packets), take_slot);
         if let Some(run) = &mut self.run
             && verdict != Verdict::Wait
         {
             (run.id, run.number) = (packet.piece.image, number);
+            run.source_time = run.source_time.max(packet.piece.time);
             if number < self.window.believed() {
                 (run.heard, run.refused.0) = (run.heard.max(packet.time), 0);
             }

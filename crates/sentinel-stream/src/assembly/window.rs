@@ -181,13 +181,15 @@ impl Window {
         })
     }
 
-    /// Notes that an open image has another layout, unless a right leader says otherwise.
-    pub fn distrust(&mut self, number: u64) {
+    /// Refuses a wrong leader. Its image has another layout, unless a right one says otherwise.
+    #[cold]
+    pub fn distrust(&mut self, number: u64) -> Verdict {
         if number >= self.end {
             self.extend_to(number + 1);
         }
         let index = self.index(number);
         self.entries[index].has_wrong_leader = true;
+        self.refuse(Reject::WrongGeometry)
     }
 
     /// The time up to which more can be added after `end` of an open image, if all that it has lies
@@ -217,6 +219,8 @@ impl Window {
         }
         let (entry, piece) = (&mut self.entries[index], &packet.piece);
         let added = match piece.kind {
+            // Ids that rise by less than the layout's step share a number.
+            _ if entry.id != piece.image => Err(Reject::WrongGeometry),
             Kind::Pixels => entry.coverage.insert(bytes_of(piece)),
             _ if entry.has_leader => Err(Reject::Duplicate),
             _ => {
@@ -367,7 +371,10 @@ impl Window {
         let is_whole_pixels =
             [bytes.start, bytes.end].iter().all(|end| (8 * end).is_multiple_of(bits));
         let replaces = entry.is_early && cause == Reject::Duplicate && is_whole_pixels;
-        let slot = entry.slot.filter(|_| replaces);
+        let (slot, index) = (entry.slot.filter(|_| replaces), self.index(number));
+        if replaces && piece.time.is_some() {
+            self.entries[index].source_time = piece.time;
+        }
         let refusal = self.refuse(cause);
         slot.map_or(refusal, |slot| {
             Verdict::Place(Placement { slot, neighbours: [false; 2], replaces })

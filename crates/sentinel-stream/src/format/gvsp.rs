@@ -19,6 +19,7 @@ const PAYLOAD: u8 = 3;
 const EXTENDED: u8 = 0x80;
 const STATUS_RESENT: u16 = 0x0100;
 const STATUS_ERROR: u16 = 0x8000;
+const FLAG_RESENT: u8 = 1;
 const IMAGE: u16 = 1;
 const WITH_CHUNKS: u16 = 0x4000;
 
@@ -291,7 +292,8 @@ impl Format for Gvsp {
         require(header.status & STATUS_ERROR == 0, Reject::BadField)?;
         let stream =
             stream.filter(|s| s.header_bytes == header.len).ok_or(Reject::WrongGeometry)?;
-        let is_resent = header.status == STATUS_RESENT;
+        let is_flagged = header.len == EXTENDED_BYTES && datagram.captured[3] & FLAG_RESENT != 0;
+        let is_resent = header.status == STATUS_RESENT || is_flagged;
         let piece =
             Piece { image: header.frame, header: header.len as u32, is_resent, ..Piece::default() };
         if header.kind == LEADER {

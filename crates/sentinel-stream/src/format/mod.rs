@@ -105,6 +105,8 @@ pub struct Layout {
     pub step: u64,
     /// Whether an image is complete only with a [`Kind::Leader`].
     pub has_leaders: bool,
+    /// Whether a source keeps its epoch for good, so that another is a second source and no restart.
+    pub has_lasting_epoch: bool,
 }
 
 impl Layout {
@@ -112,7 +114,15 @@ impl Layout {
 
     /// Images with no leaders, whose ids rise by one for ever.
     pub const fn new(width: usize, height: usize, encoding: Encoding) -> Self {
-        Self { width, height, encoding, wrap: None, step: 1, has_leaders: false }
+        Self {
+            width,
+            height,
+            encoding,
+            wrap: None,
+            step: 1,
+            has_leaders: false,
+            has_lasting_epoch: false,
+        }
     }
 
     /// The images once they are unpacked.

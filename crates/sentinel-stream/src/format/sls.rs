@@ -150,7 +150,7 @@ impl Format for Sls {
         let detector = self.detector?;
         let rows = self.read_out(detector).len() * detector.rows_per_packet();
         let layout = Layout::new(detector.size().0, rows, Encoding::Plain(PixelType::U16));
-        Some(Layout { step: self.frame_step, ..layout })
+        Some(Layout { step: self.frame_step, has_lasting_epoch: true, ..layout })
     }
 
     fn learn(&mut self, datagrams: &[Datagram<'_>]) -> Result<(), Error> {
@@ -194,8 +194,10 @@ impl Format for Sls {
             (header.packet as usize) < per_port && read_out.contains(&packet),
             Reject::WrongGeometry,
         )?;
+        let place = u64::from(row) << 32 | u64::from(header.column) << 16;
         Ok(Piece {
-            epoch: u64::from(row) << 32 | u64::from(header.column) << 16 | u64::from(header.module),
+            // From 1, as those that can be chosen are.
+            epoch: 1 + (place | u64::from(header.module)),
             image: header.frame,
             header: HEADER_BYTES as u32,
             offset: ((packet - read_out.start) * len) as u32,

@@ -72,7 +72,7 @@ impl Diagnosis {
             (_, Some(found)) if found != format.name() => {
                 self.suspect(|| Error::WrongFormat { expected: format.name(), found });
             }
-            (Some(WrongGeometry), _) if len <= room || found == Some("dqri") => {
+            (Some(WrongGeometry), _) if len <= room || matches!(found, Some("dqri" | "sls")) => {
                 self.suspect(|| Error::WrongGeometry {
                     expected: format.to_string(),
                     found: format.explain(datagram),

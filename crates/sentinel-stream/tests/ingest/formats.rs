@@ -15,6 +15,7 @@ use crate::{Test, small, tests};
 pub const TESTS: &[Test] = tests![
     a_camera_says_what_its_images_are,
     a_camera_may_wrap_resend_and_restart,
+    a_new_time_tells_an_acquisition_from_duplicates,
     a_leader_is_believed_only_with_its_payloads,
     a_camera_that_changes_its_images_gives_no_wrong_one,
     a_module_is_joined_from_its_ports_and_rows,
@@ -31,14 +32,19 @@ struct Camera {
     size: [u32; 2],
     step: usize,
     is_extended: bool,
+    /// The time of frame 0.
+    clock: u32,
 }
 
 const CAMERA: Camera =
-    Camera { pixel_format: MONO8, size: [50, 40], step: 100, is_extended: false };
+    Camera { pixel_format: MONO8, size: [50, 40], step: 100, is_extended: false, clock: 1000 };
 
 impl Camera {
     fn image(self, id: u64) -> Vec<u8> {
-        noise(id, (self.size[0] * self.size[1] * (self.pixel_format >> 16 & 0xff) / 8) as usize)
+        noise(
+            id + u64::from(self.clock),
+            (self.size[0] * self.size[1] * (self.pixel_format >> 16 & 0xff) / 8) as usize,
+        )
     }
 
     fn frame(self, id: u64) -> Vec<Vec<u8>> {
@@ -54,7 +60,8 @@ impl Camera {
             }
         };
         let [width, height] = self.size;
-        let leader = [payload_type, 0, 1000 + id as u32, self.pixel_format, width, height, 0, 0, 0];
+        let leader =
+            [payload_type, 0, self.clock + id as u32, self.pixel_format, width, height, 0, 0, 0];
         let mut packets = vec![packet(1, 0, &leader.map(u32::to_be_bytes).concat())];
         packets
             .extend(bytes.chunks(self.step).zip(1..).map(|(body, number)| packet(3, number, body)));
@@ -121,6 +128,35 @@ fn a_camera_may_wrap_resend_and_restart(backend: Backend) {
         .map(|image| (image.source_sequence, image.facts.run, image.facts.arrival_ns));
     assert!(facts.skip(3).eq([(65_537, 0, 0), (1, 1, 2_000_000_000), (2, 1, 2_000_000_000)]));
     assert_eq!((replay.stats.restarts, replay.stats.lost.total()), (1, 0));
+}
+
+fn a_new_time_tells_an_acquisition_from_duplicates(backend: Backend) {
+    for (step, frames) in [(100, 1), (100, 3), (1000, 1), (1000, 3)] {
+        let runs = [1, 2, 3, 4].map(|run| Camera { step, clock: 1000 * run, ..CAMERA });
+        let sent = runs.iter().flat_map(|camera| (1..=frames).map(move |id| (camera, id)));
+        // No pause parts them, and each frame comes twice.
+        let stream = sent.clone().flat_map(|(camera, id)| vec![camera.frame(id); 2].concat());
+        let replay = from_camera(backend, &Vec::from_iter(stream));
+        replay.expect((1..).zip(sent.map(|(camera, id)| camera.image(id))));
+        assert_eq!((replay.stats.restarts, replay.stats.lost.total()), (3, 0));
+    }
+
+    // The next acquisition does not fill the holes of the last.
+    let later = Camera { clock: 2000, ..CAMERA };
+    let mut stream = [CAMERA.frame(1), later.frame(1)].concat();
+    stream.remove(1);
+    let replay = from_camera(backend, &stream);
+    replay.expect([(2, later.image(1))]);
+    assert_eq!(replay.stats.lost.total(), 1);
+
+    // Nor is one of another size lost in silence, or kept.
+    let turned = Camera { size: [40, 50], ..later };
+    let stream = [CAMERA.frame(1), CAMERA.frame(2), turned.frame(1), turned.frame(2)].concat();
+    let incomplete = Incomplete::Keep { fill: None };
+    let config = PipelineConfig { incomplete, ..PipelineConfig::default() };
+    let replay =
+        Replay::of_datagrams(backend, &stream, Gvsp::default(), &config, |_| Stage::assemble());
+    assert_eq!((replay.images.len(), replay.stats.lost.total()), (2, 2));
 }
 
 fn a_leader_is_believed_only_with_its_payloads(backend: Backend) {

@@ -197,6 +197,7 @@ fn a_restart_with_no_silence_is_followed_and_what_it_cost_is_counted() {
     rig.finish();
     rig.expect((0..60).chain(70..120));
     assert_eq!(lost(&rig), ImageLosses { missing: 10, ..Default::default() });
+    assert_eq!(rig.assembler.next_notice(), Some(Notice::Repeats));
 
     let mut rig = Rig::standard();
     rig.send_images(CAMERA, 0..500);
@@ -222,6 +223,28 @@ fn a_second_source_never_takes_over_and_is_named_once() {
         );
         assert_eq!(std::iter::from_fn(|| rig.assembler.next_notice()).count(), 1);
     }
+}
+
+#[test]
+fn a_second_module_never_takes_over_however_slow_the_first() {
+    let layout = Layout { has_lasting_epoch: true, ..Rig::standard().layout };
+    let mut rig = Rig::of(layout, rules());
+    for image in 0..5 {
+        rig.send_images(CAMERA, image..image + 1);
+        rig.send_images(NEXT_EPOCH, image..image + 1);
+        rig.pause(500);
+    }
+    expect_clean(&mut rig, 0..5);
+    assert!(rig.delivered.iter().all(|image| image.content == Some(CAMERA.content)));
+}
+
+#[test]
+fn ids_closer_than_the_step_are_never_mixed() {
+    let mut rig = Rig::of(Layout { step: 2, ..Rig::standard().layout }, rules());
+    rig.send_packets(CAMERA, (0..32).filter(|&number| number != 3));
+    rig.finish();
+    rig.expect([]);
+    assert_eq!((lost(&rig).total(), rejected(&rig, Reject::WrongGeometry)), (1, 16));
 }
 
 #[test]

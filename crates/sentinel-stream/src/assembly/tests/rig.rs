@@ -45,7 +45,7 @@ pub struct Rig {
     pub has_slots: bool,
     pub sent_packets: u64,
     /// An image has a pixel for each fragment.
-    layout: Layout,
+    pub layout: Layout,
     now: u64,
     slots: BTreeMap<usize, BTreeMap<u32, Payload>>,
     slots_taken: usize,
