@@ -382,8 +382,8 @@ fn misuse_is_refused(backend: Backend) {
     rig.send([5]);
     let other = SlotPool::new(&rig.bus, Memory::Device, 1, rig.pool.image_bytes()).unwrap();
     for (sequence, slot, error) in [
-        (5, rig.paint(5), "sequence number 5 is not in 6..10"),
-        (10, rig.paint(10), "sequence number 10 is not in 6..10"),
+        (5, rig.paint(5), "sequence number 5 is not in 6..15"),
+        (15, rig.paint(15), "sequence number 15 is not in 6..15"),
         (6, other.take(0).unwrap(), "the slot is not of the producer's pool"),
     ] {
         assert_eq!(rig.producer.send(sequence, slot).unwrap_err().to_string(), error);

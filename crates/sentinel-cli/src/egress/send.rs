@@ -47,7 +47,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut sink = Sink::open(&args.sink, &pool, shape, false, None)?;
     let seconds_per_image = shape.bytes() as f64 * 8e-9 / gbit_s;
-    let sending = generate(&mut bus, &mut sink, pool.count(), seconds_per_image);
+    let images = args.sink.images.unwrap_or(u64::MAX);
+    let sending = generate(&mut bus, &mut sink, pool.count(), images, seconds_per_image);
     let ending = sink.finish();
     print(&sink.summary(), args.json)?;
     ending.and(sending)?;
@@ -58,12 +59,13 @@ fn generate(
     queue: &mut Queue<PixelOps>,
     sink: &mut Sink,
     slots: usize,
+    images: u64,
     seconds_per_image: f64,
 ) -> Result<()> {
     // Which image of the pattern's period each slot holds.
     let mut phases = vec![None; slots];
     let (start, mut sequence) = (Instant::now(), 0);
-    while !stop_flag().load(Ordering::Relaxed) && !sink.has_ended() {
+    while sequence < images && !stop_flag().load(Ordering::Relaxed) && !sink.has_failed() {
         let early = sequence as f64 * seconds_per_image - start.elapsed().as_secs_f64();
         if early > 0.0 {
             thread::sleep(POLL.mul_f64((early / POLL.as_secs_f64()).min(1.0)));

@@ -29,8 +29,7 @@ pub struct SinkArgs {
     /// Start once this many receivers are there [default: 0 for live input, else 1]
     #[arg(long, value_parser = clap::value_parser!(u8).range(..=MAX_RECEIVERS as i64), value_name = "N")]
     receivers: Option<u8>,
-    /// End after N images, and count those that never came. Egress of the test pattern or of dqri
-    /// ends before sequence number N, which receivers of protocol 1.0 need
+    /// End after N images, and count those that never came. Receivers of protocol 1.0 need it
     #[arg(long, value_name = "N")]
     pub images: Option<u64>,
     /// End the stream with an error if a receiver is lost
@@ -67,9 +66,6 @@ enum Policy {
 
 pub struct Sink {
     pub producer: Producer,
-    /// The sequence number that ends the stream.
-    end: u64,
-    has_ended: bool,
     /// Why an image could not be sent.
     failure: Option<egress::Error>,
 }
@@ -105,21 +101,14 @@ impl Sink {
             Ok(_) | Err(egress::Error::ReceiverLost(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(Self { producer, end: args.images.unwrap_or(u64::MAX), has_ended: false, failure: None })
+        Ok(Self { producer, failure: None })
     }
 
-    /// Sends an image, unless the stream has ended before it.
+    /// Sends an image, unless the stream has failed.
     pub fn send(&mut self, record: Record, slot: Lease) {
-        let sequence = record.sequence;
-        if !self.has_ended && sequence < self.end {
+        if self.failure.is_none() {
             self.failure = self.producer.send_recorded(record, slot).err();
         }
-        self.has_ended |= self.failure.is_some() || sequence >= self.end.saturating_sub(1);
-    }
-
-    /// Whether it has sent its last image, or has failed.
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
     }
 
     pub fn has_failed(&self) -> bool {

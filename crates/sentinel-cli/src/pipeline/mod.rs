@@ -23,7 +23,7 @@ use self::report::{Meter, Summary};
 use self::stage::StageArgs;
 use crate::backend::BackendArgs;
 use crate::egress::{print, seconds};
-use crate::format::{FormatArgs, FormatName};
+use crate::format::FormatArgs;
 use crate::settings::ConfigArg;
 use crate::signals::{POLL, stop_flag};
 
@@ -78,13 +78,11 @@ impl Args {
     }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
     let mut planned = args.output.plan(args.stage.has_egress())?;
     let format = args.format.to_receive(args.input.ports()?.1.is_some())?;
     let config =
         args.assembly.config(&args.format, args.output.sink.images, planned.is_read_by_host())?;
-    // Other formats do not number their images from 0.
-    args.output.sink.images.take_if(|_| args.format.format != FormatName::Dqri);
 
     // The bus comes first, so that live packets do not pile up while the GPU starts.
     let bus = args.open_bus()?;

@@ -35,7 +35,10 @@ pub struct Planned {
 
 impl OutputArgs {
     pub fn plan(&self, has_egress: bool) -> Result<Planned> {
-        if !has_egress {
+        if has_egress {
+            // It takes a second to load, which a stream that has begun cannot spare.
+            sentinel_ucx::version()?;
+        } else {
             self.sink.refuse_flags()?;
         }
         let file = self.store.plan()?;
@@ -138,14 +141,12 @@ impl Output {
         }
     }
 
-    /// False once the file or egress has failed, or egress has ended and there is no file.
+    /// False once the file or egress has failed.
     pub fn wants_more(&self) -> bool {
         // The file's thread may have the lock, and is not waited for.
         let sink = self.sink.as_ref().and_then(|sink| sink.try_lock().ok());
-        match &self.store {
-            Some(store) => !store.has_failed() && !sink.is_some_and(|sink| sink.has_failed()),
-            None => !sink.is_some_and(|sink| sink.has_ended()),
-        }
+        !self.store.as_ref().is_some_and(Store::has_failed)
+            && !sink.is_some_and(|sink| sink.has_failed())
     }
 
     fn sent(&self) -> Sent {

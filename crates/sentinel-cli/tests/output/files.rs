@@ -191,14 +191,19 @@ assert list(there["run"]) == [0] * 32 + [1] * 32 and list(there["source_sequence
     judge(folder, checks);
 }
 
-pub fn a_count_of_images_holds_for_the_file_beside_egress(setup: &Setup, folder: &str) {
-    let flags =
-        format!("{SMALL} --udp 127.0.0.1:0 --stage egress --images 20 --output {folder}/a.npy");
-    let (mut pipeline, _) = setup.listen("pipeline", &flags);
-    let to = address(&mut pipeline);
-    // Egress ends before the number 20, and the source is past that.
-    source(setup, &format!("{to} {SLOW} --first-batch 5 --batches 2"));
-    assert_eq!(pipeline.succeeds()["written"], 20);
+pub fn a_count_of_images_runs_from_the_first_for_file_and_receivers(setup: &Setup, folder: &str) {
+    source(setup, &format!("--pcap {folder}/a.pcap --first-image 15 --images 32"));
+    let flags = format!("{SMALL} --pcap {folder}/a.pcap --stage egress --images 20");
+    // An older receiver that asks for the count takes only the numbers below it.
+    for (receiving, images) in
+        [("--images 20", 20), ("--protocol 1.1", 20), ("--protocol 1.1 --images 20", 5)]
+    {
+        let (pipeline, listener) =
+            setup.listen("pipeline", &format!("{flags} --output {folder}/a.npy --overwrite"));
+        assert_eq!(setup.receive(&listener, receiving).succeeds()["images"], images);
+        let summary = pipeline.succeeds();
+        assert!(summary["written"] == 20 && summary["egress"]["dropped"] == 20 - images);
+    }
 }
 
 pub fn a_frozen_viewer_costs_the_file_nothing(setup: &Setup, folder: &str) {

@@ -39,7 +39,7 @@ fn main() {
         ],
         tests![has_h5py && has_ucx;
             files::a_receiver_stores_what_the_pipeline_stores,
-            files::a_count_of_images_holds_for_the_file_beside_egress,
+            files::a_count_of_images_runs_from_the_first_for_file_and_receivers,
             files::a_frozen_viewer_costs_the_file_nothing
         ],
     ];

@@ -30,8 +30,8 @@ pub struct ProducerConfig {
     pub address: SocketAddr,
     /// The size and pixel type of the images.
     pub shape: Shape,
-    /// The stream's length, if it is known: sequence numbers stay below it. Receivers of
-    /// protocol 1.0 need it.
+    /// The stream's length from its first sequence number, if it is known. Receivers of protocol 1.0
+    /// need it. Those before 1.2 that ask for it take only the numbers below it.
     pub images: Option<u64>,
     /// What becomes of an image without credit. By default it waits.
     pub overflow: Overflow,
@@ -73,7 +73,8 @@ impl Default for ProducerConfig {
 pub struct Producer {
     address: SocketAddr,
     pool: SlotPool,
-    limit: u64,
+    images: u64,
+    first_sequence: Option<u64>,
     stop: &'static AtomicBool,
     next_sequence: u64,
     next_slot: u64,
@@ -130,7 +131,8 @@ impl Producer {
         Ok(Self {
             address,
             pool: pool.clone(),
-            limit: images.unwrap_or(u64::MAX),
+            images: images.unwrap_or(u64::MAX),
+            first_sequence: None,
             stop,
             next_sequence: 0,
             next_slot: 0,
@@ -193,8 +195,9 @@ impl Producer {
         let image = Busy::new(slot, after);
         self.check()?;
         require(is_ours, || "the slot is not of the producer's pool".into())?;
-        require((self.next_sequence..self.limit).contains(&sequence), || {
-            format!("sequence number {sequence} is not in {:?}", self.next_sequence..self.limit)
+        let end = self.first_sequence.get_or_insert(sequence).saturating_add(self.images);
+        require((self.next_sequence..end).contains(&sequence), || {
+            format!("sequence number {sequence} is not in {:?}", self.next_sequence..end)
         })?;
         self.next_sequence = sequence + 1;
         self.order(Order::Send(record, image));

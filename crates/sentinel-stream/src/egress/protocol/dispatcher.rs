@@ -56,6 +56,9 @@ pub(in crate::egress) struct Dispatcher<L: Link> {
     pub overflow: Overflow,
     /// Whether the user has asked for an end, so that nothing may wait without a deadline.
     is_hurried: bool,
+    /// Whether a receiver of an older protocol has had all that it can take, so that the rest waits
+    /// for no other to come.
+    has_outrun_a_receiver: bool,
     /// The most slots that it may have at once under [`Overflow::Drop`].
     pub backlog: usize,
     fail_stop: bool,
@@ -84,6 +87,7 @@ impl<L: Link> Dispatcher<L> {
             offer,
             overflow,
             is_hurried: false,
+            has_outrun_a_receiver: false,
             backlog: usize::MAX,
             fail_stop,
             stage: Stage::Streaming,
@@ -104,7 +108,7 @@ impl<L: Link> Dispatcher<L> {
     }
 
     /// Takes the next image, with its slot unless its GPU work failed. Sequence numbers must
-    /// rise, and stay below the offer's count if it has one.
+    /// rise, and span no more than the offer's count if it has one.
     pub fn push(&mut self, record: Record, slot: Option<L::Slot>) {
         (self.origin, self.end) = (self.origin.min(record.sequence), record.sequence + 1);
         self.stats.generated += 1;
@@ -156,7 +160,8 @@ impl<L: Link> Dispatcher<L> {
             self.drop_beyond(0);
         }
         self.dispatch(now);
-        if self.overflow == Overflow::Drop || self.is_hurried {
+        let is_deserted = self.has_outrun_a_receiver && self.stats().receivers == 0;
+        if self.overflow == Overflow::Drop || self.is_hurried || is_deserted {
             self.drop_beyond(self.sessions.iter().map(Session::credit).sum());
         }
         self.end_sessions(now);
@@ -189,9 +194,12 @@ impl<L: Link> Dispatcher<L> {
     /// Lets the receivers take turns until none wants the head of the queue.
     fn dispatch(&mut self, now: Instant) {
         let mut passes = 0;
-        while passes < self.sessions.len() && !self.queue.is_empty() {
+        while passes < self.sessions.len()
+            && let Some(&(Record { sequence, .. }, _)) = self.queue.front()
+        {
             passes += 1;
-            let count = self.sessions[0].wants(|longest| self.head_run(longest));
+            self.has_outrun_a_receiver |= self.sessions[0].leave_before(sequence);
+            let count = self.sessions[0].wants(sequence, |longest| self.head_run(longest));
             if count > 0 {
                 self.sessions[0].admit(self.queue.drain(..count), self.origin, now);
                 self.stats.admitted += count as u64;

@@ -388,9 +388,12 @@ impl<L: Link> Intake<L> {
         let admitted = self.admitted + u64::from(count);
         ensure(admitted <= u64::from(slots - held) + self.released, "an image without credit")?;
         ensure(self.eos.is_none_or(|(_, last)| admitted <= last), "an image beyond its EOS")?;
-        let end = data.sequence.checked_add(count.into());
-        let end = end
-            .filter(|&end| data.sequence >= self.next_sequence && (images == 0 || end <= images));
+        if data.version >= Version::V1_2 {
+            self.origin = data.origin.min(data.sequence);
+        }
+        let end = data.sequence.checked_add(count.into()).filter(|&end| {
+            data.sequence >= self.next_sequence && (images == 0 || end - self.origin <= images)
+        });
         self.next_sequence =
             end.ok_or(Fault::Violation("a sequence number out of order or range"))?;
         let (sequences, pixels) = (data.sequence..self.next_sequence, self.terms.shape().pixels());
@@ -399,9 +402,6 @@ impl<L: Link> Intake<L> {
             _ => sequences.map(Record::numbered).collect(),
         };
         self.facts.clear();
-        if data.version >= Version::V1_2 {
-            self.origin = data.origin.min(data.sequence);
-        }
 
         // Batches go round in order, to stay in one piece. Lone images keep to the first few slots,
         // which stay in the cache.

@@ -51,7 +51,9 @@ impl Offer {
             return Err(Reason::TooManySlots);
         }
         let batch = asked.batch.clamp(1, ours.batch);
-        Ok(Terms { slots: asked.slots, held: asked.held, batch, ..ours })
+        // Before 1.2, a count bounds the sequence numbers, so only those get one who ask.
+        let images = if hello.version >= Version::V1_2 { ours.images } else { asked.images };
+        Ok(Terms { images, slots: asked.slots, held: asked.held, batch, ..ours })
     }
 }
 
@@ -153,15 +155,31 @@ impl<L: Link> Session<L> {
         if self.is_open() { (granted - self.admitted) as usize } else { 0 }
     }
 
-    /// How many images to send now, given a function that measures the run of adjacent images at
-    /// the head of the queue up to a limit, and says whether more could yet join it.
-    pub fn wants(&self, measure_run: impl FnOnce(usize) -> (usize, bool)) -> usize {
+    /// The first sequence number that its receiver would refuse.
+    fn bound(&self) -> u64 {
+        let is_bounded = self.channel.version < Version::V1_2 && self.terms.images != 0;
+        if is_bounded { self.terms.images } else { u64::MAX }
+    }
+
+    /// Has the session end if its receiver would refuse `sequence`, and returns whether so.
+    pub fn leave_before(&mut self, sequence: u64) -> bool {
+        let leaves = self.is_open() && sequence >= self.bound();
+        if leaves {
+            self.phase = Phase::Leaving;
+        }
+        leaves
+    }
+
+    /// How many images to send now from `sequence` on, given a function that measures the run of
+    /// adjacent ones up to a limit, and says whether more could yet join it.
+    pub fn wants(&self, sequence: u64, measure_run: impl FnOnce(usize) -> (usize, bool)) -> usize {
         if self.credit() == 0 || self.in_flight == WINDOW {
             return 0;
         }
         // Stopping where the receiver's slots wrap lets it keep every message in one piece.
         let slots = u64::from(self.terms.slots);
-        let longest = (slots - self.admitted % slots).min(self.terms.batch.into()) as usize;
+        let longest = (slots - self.admitted % slots).min(self.terms.batch.into());
+        let longest = longest.min(self.bound() - sequence) as usize;
         let (run, could_grow) = measure_run(longest.min(self.message_limit));
         let could_grow = could_grow || run > self.credit();
         if could_grow && self.in_flight >= BUSY { 0 } else { run.min(self.credit()) }
@@ -210,7 +228,7 @@ impl<L: Link> Session<L> {
         } else if matches!(self.phase, Phase::Open | Phase::Leaving) && self.in_flight == 0 {
             let generated = match self.channel.version {
                 Version::V1_0 => self.terms.images,
-                Version::V1_1 | Version::V1_2 => end,
+                Version::V1_1 | Version::V1_2 => end.min(self.bound()),
             };
             let (admitted, dropped) = (self.admitted, generated - self.admitted);
             self.channel.say(Body::Eos { generated, admitted, dropped }, now);
