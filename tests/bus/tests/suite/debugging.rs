@@ -13,6 +13,7 @@ use crate::rig::{BRIEFLY, Result, Rig, failure};
 
 cases![
     scratch_without_a_barrier_fails_with_both_places,
+    scratch_does_not_start_as_zeros,
     a_panic_keeps_its_message,
     a_lane_that_is_left_behind_unwinds_before_its_command_ends,
     a_handler_cannot_catch_its_way_past_a_missed_barrier,
@@ -89,6 +90,10 @@ fn scratch_without_a_barrier_fails_with_both_places(_: &Rig) -> Result {
         assert!(failure.to_string().contains("no barrier between"), "{failure}");
     }
     Ok(())
+}
+
+fn scratch_does_not_start_as_zeros(_: &Rig) -> Result {
+    Ok(run(|lanes, _| assert!(lanes.scratch::<u32>().iter().all(|word| word.get() != 0)))?)
 }
 
 fn a_panic_keeps_its_message(_: &Rig) -> Result {

@@ -14,6 +14,8 @@ use super::unwinding::{self, Mishap};
 
 /// Address space for each thread's stack. Only the pages that it touches cost memory.
 const STACK_BYTES: usize = 512 << 10;
+/// A GPU does not clear shared memory for a launch, so nothing may rely on zeros here either.
+const JUNK: u128 = u128::from_ne_bytes([0xa5; 16]);
 
 /// The stacks and shared memory of one block, kept between launches.
 pub struct ThreadBlock {
@@ -34,6 +36,7 @@ impl ThreadBlock {
     /// Runs `kernel` on every thread. One that meets a mishap in a handler goes on with `recover`.
     pub fn run(&mut self, kernel: impl Fn() + Copy + 'static, recover: fn(Mishap)) {
         let _watch = Watch::start();
+        self.shared.fill(JUNK);
         RUNNING.with(|running| {
             running.count.set(self.stacks.len() as u32);
             running.shared.set(&raw mut *self.shared);
