@@ -72,8 +72,12 @@ pub use table::{Serves, Table};
 pub mod internal {
     pub use crate::arch::print_line;
     pub use crate::block::BLOCK_BYTES;
+    /// Commands described and built at run time.
     #[cfg(not(target_arch = "nvptx64"))]
-    pub use crate::command::reflect;
+    pub mod reflect {
+        pub use crate::command::reflect::*;
+        pub use crate::table::Lister;
+    }
     pub use crate::command::{Access, Partition};
     pub use crate::command::{
         Addresses, Data, Decoder, Encoder, Extent, Fingerprint, ReplyCell, ReplyTo, ResultPlace,

@@ -42,7 +42,7 @@ pub unsafe trait Table: 'static {
     /// Gives `lister` each handler but the no-op, with the proof that the table serves it.
     #[doc(hidden)]
     #[cfg(not(target_arch = "nvptx64"))]
-    fn list(_lister: &mut impl crate::command::reflect::Lister<Self>)
+    fn list(_lister: &mut impl Lister<Self>)
     where
         Self: Sized,
     {
@@ -86,6 +86,17 @@ pub trait Visitor<'a, State> {
 
     /// Called for any other.
     fn unknown(self) -> Self::Output;
+}
+
+/// Is given each of a table's handlers by [`Table::list`].
+#[cfg(not(target_arch = "nvptx64"))]
+pub trait Lister<T: Table> {
+    /// Called once for each handler.
+    fn handler<H, R>(&mut self)
+    where
+        H: Command<'static> + Handler<R>,
+        R: Pod,
+        T: Serves<H::Key>;
 }
 
 /// What the host knows of a handler when it has only an opcode.

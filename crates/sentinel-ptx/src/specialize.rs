@@ -1,5 +1,7 @@
 //! Fits a table's PTX to one bus, through the constants that the dispatcher leaves open.
 
+/// The threads of a block that are not lanes.
+pub const SERVICE_THREADS: u32 = 160;
 /// The lanes of a block by default.
 pub const DEFAULT_LANES: u32 = 256;
 /// The default depth of a kernel with recursion by name.
@@ -36,7 +38,7 @@ impl Fit {
 
 /// The PTX, and the stack that each thread needs if the driver cannot tell.
 pub fn specialize(ptx: &str, fit: Fit) -> (String, Option<usize>) {
-    let threads = format!("{};", crate::SERVICE_THREADS + fit.lanes);
+    let threads = format!("{};", SERVICE_THREADS + fit.lanes);
     let (mut ptx, mut stack_bytes) = (ptx.replace("%ntid.x; // sentinel: threads", &threads), None);
     if let Some((default, margin)) = stack_demand(&ptx) {
         let depth = fit.stack_bytes.unwrap_or(default);

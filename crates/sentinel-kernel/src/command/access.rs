@@ -1,4 +1,21 @@
-//! What a handle lets a command do with its elements, as the host is told.
+//! A handle's elements, and what it lets a command do with them, as the host is told.
+
+/// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
+/// past the end.
+pub const MAX_LEN: usize = 4_000_000_000;
+
+/// A run of elements, with no claim on them.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    /// The device address of the first.
+    pub address: u64,
+    /// Their number, at most [`MAX_LEN`].
+    pub len: u32,
+    /// The host's record of who uses them, which is null in a handle that was decoded.
+    ///
+    /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
+    pub tracker: *const (),
+}
 
 /// How the elements of a handle are dealt out to the blocks of a grid command.
 ///
@@ -23,7 +40,7 @@ impl Partition {
     }
 }
 
-/// One handle's use of its [`Extent`](super::Extent).
+/// One handle's use of its [`Extent`].
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
     /// Whether the elements may be written.

@@ -2,29 +2,12 @@
 
 use bytemuck::Pod;
 
-use super::access::Access;
+use super::access::{Access, Extent};
 use super::fingerprint::Fingerprint;
 #[cfg(not(target_arch = "nvptx64"))]
 use super::reflect::{Form, Plain, Value};
 use crate::block::{Packet, Staged};
 use crate::wire::{DATA_ALIGN, PACKET_WORDS, UNIT_WORDS};
-
-/// The most elements that a buffer or a handle can have. Indices then fit 32 bits, with room to step
-/// past the end.
-pub const MAX_LEN: usize = 4_000_000_000;
-
-/// A run of elements, with no claim on them.
-#[derive(Clone, Copy, Debug)]
-pub struct Extent {
-    /// The device address of the first.
-    pub address: u64,
-    /// Their number, at most [`MAX_LEN`].
-    pub len: u32,
-    /// The host's record of who uses them, which is null in a handle that was decoded.
-    ///
-    /// Being a raw pointer, it also keeps handles on the thread that made or decoded them.
-    pub tracker: *const (),
-}
 
 /// A command's result.
 #[derive(Clone, Copy)]

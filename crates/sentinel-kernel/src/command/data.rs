@@ -8,8 +8,8 @@ use core::{ptr, slice};
 
 use bytemuck::Pod;
 
-use super::access::Access;
-use super::codec::{Argument, Decoder, Encoder, Extent, ResultPlace};
+use super::access::{Access, Extent};
+use super::codec::{Argument, Decoder, Encoder, ResultPlace};
 use super::fingerprint::Fingerprint;
 #[cfg(not(target_arch = "nvptx64"))]
 use super::reflect::{Form, Plain, Value};

@@ -21,8 +21,8 @@ use bytemuck::Pod;
 use crate::wire::{Control, Kind, MAX_PACKETS, PACKET_WORDS};
 use crate::{Fault, Scope, Thread};
 
-pub use access::{Access, Partition};
-pub use codec::{Addresses, Argument, Decoder, Encoder, Extent, MAX_LEN, ResultPlace};
+pub use access::{Access, Extent, MAX_LEN, Partition};
+pub use codec::{Addresses, Argument, Decoder, Encoder, ResultPlace};
 pub use data::{Data, MAX_DATA_BYTES, Out, Returns};
 pub use divided::{Rows, Tiles};
 pub use fingerprint::Fingerprint;

@@ -7,8 +7,7 @@ use std::vec::Vec;
 
 use bytemuck::Pod;
 
-use super::{Command, Extent, Handler};
-use crate::{Serves, Table};
+use super::access::Extent;
 
 /// A type of plain data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,14 +123,4 @@ impl Description {
     pub fn new(doc: &'static [&'static str], fields: &[Field]) -> Self {
         Self { doc, fields: fields.to_vec() }
     }
-}
-
-/// Is given each of a table's handlers by [`Table::list`].
-pub trait Lister<T: Table> {
-    /// Called once for each handler.
-    fn handler<H, R>(&mut self)
-    where
-        H: Command<'static> + Handler<R>,
-        R: Pod,
-        T: Serves<H::Key>;
 }

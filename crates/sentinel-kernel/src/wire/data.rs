@@ -1,6 +1,6 @@
 //! How a command's slices and its result lie in their arenas.
 
-use super::context::MAX_LANES;
+use super::sizes::MAX_LANES;
 
 /// Each starts on a line of its own.
 pub const DATA_ALIGN: usize = 64;

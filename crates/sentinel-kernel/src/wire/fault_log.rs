@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::panic::Location;
 
-use super::context::BATCH;
+use super::sizes::BATCH;
 use crate::arch::{DeviceWord, Message};
 use crate::fault::Cause;
 

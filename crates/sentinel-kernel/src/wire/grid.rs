@@ -2,9 +2,9 @@
 //!
 //! A grid command has one *part* for each of the bus's blocks, whichever of them have started.
 
-use super::context::BATCH;
 use super::fault_log::FaultLog;
 use super::packet::{PACKET_WORDS, Slot};
+use super::sizes::BATCH;
 use super::status::Line;
 use crate::arch::{DeviceWord, Unit};
 

@@ -10,6 +10,7 @@ mod grid;
 mod loom_tests;
 mod mirror;
 mod packet;
+mod sizes;
 mod status;
 
 pub use crate::arch::{DeviceWord, HostWord, Link, Unit};
@@ -21,4 +22,5 @@ pub use grid::*;
 pub use mirror::*;
 pub(crate) use packet::Pattern;
 pub use packet::*;
+pub use sizes::*;
 pub use status::*;
