@@ -1,6 +1,6 @@
 //! One queue's commands: order, arguments, replies, a full ring, waves and statistics.
 
-use sentinel_host::{Error, MAX_REPLIES, Memory, Nop};
+use sentinel_host::{Error, MAX_REPLIES, Memory, Nop, Residency};
 use sentinel_kernel::{List, Serves};
 use sentinel_suite::*;
 
@@ -79,7 +79,9 @@ fn a_wait_times_out_and_can_be_repeated(rig: &Rig) -> Result {
 }
 
 fn a_finished_command_is_not_held_behind_a_slow_one(rig: &Rig) -> Result {
-    let mut bus = rig.open_wide()?;
+    // A deadline could stop a block before the quick command, with another already in the slow one.
+    let residency = Residency::Bounded { idle: BRIEFLY, limit: 3 * patience() };
+    let mut bus = rig.open_with(|config| (config.blocks, config.residency) = (3, residency))?;
     let mut buffer = bus.pinned(&[0])?;
     for (quick, slow) in Scope::ALL.iter().flat_map(|&a| Scope::ALL.map(|b| (a, b))) {
         // The first latch has the other two commands fetched together.
