@@ -142,7 +142,7 @@ pub fn expand(table: Table) -> Result<TokenStream> {
             const FACTS: &'static [(&'static str, u64)] = &[#((#subjects, #values)),*];
 
             #[inline(always)]
-            fn visit<'buffers, V: #internal::Visitor<'buffers, #state>>(opcode: u32, visitor: V) -> V::Output {
+            fn visit<'buffers, __V: #internal::Visitor<'buffers, #state>>(opcode: u32, visitor: __V) -> __V::Output {
                 match opcode {
                     0 => visitor.handler::<::sentinel_kernel::Nop, _>(),
                     #(#opcodes => visitor.#visits(),)*

@@ -52,7 +52,10 @@ fn a_table_with_the_name_of_another_is_right_or_refused(rig: &Rig) -> Result {
     right_or_refused::<disputed::twin::Disputed>(rig, "twin::Disputed` has no PTX of its own")
 }
 
-table!(Local { Tagged });
+/// Named like a type parameter, which must not hide it inside the macro.
+type V<'a> = Tagged<'a>;
+
+table!(Local { V });
 
 fn a_table_outside_the_library_is_right_or_refused(rig: &Rig) -> Result {
     right_or_refused::<Local>(rig, "Local` has no PTX of its own")
