@@ -305,6 +305,22 @@ twins! {
     right { fn again(words: &mut Decoder) -> Nop { unsafe { Command::decode(words) } } }
     wrong { fn again(words: &mut Decoder) -> Nop { Command::decode(words) } }
 
+    a_field_from_a_value: E0133
+    right { fn forge<'a>(value: reflect::Value<'a>) -> InOut<'a, u8> { unsafe { Argument::from_value(value) } } }
+    wrong { fn forge<'a>(value: reflect::Value<'a>) -> InOut<'a, u8> { Argument::from_value(value) } }
+
+    a_command_from_values: E0133
+    right { fn forge() -> Nop { unsafe { Command::from_values(&[]) } } }
+    wrong { fn forge() -> Nop { Command::from_values(&[]) } }
+
+    a_load_past_an_inputs_end: E0133
+    right { fn past(words: &[u32]) -> u32 { unsafe { Inputs::load(&words, 9) } } }
+    wrong { fn past(words: &[u32]) -> u32 { Inputs::load(&words, 9) } }
+
+    viewing_other_lanes_own_inputs: E0599
+    right { fn all(words: InOwn<u32>, lanes: &Grid) { words.share(lanes); } }
+    wrong { fn all(words: InOwn<u32>, lanes: &Grid) { words.view(lanes); } }
+
     claiming_that_a_table_serves_a_command: E0200
     right { unsafe impl Serves<Own> for sentinel_ops::Ops { const HANDLER: HandlerInfo = <Self as Serves<Nop>>::HANDLER; } }
     wrong { impl Serves<Own> for sentinel_ops::Ops { const HANDLER: HandlerInfo = <Self as Serves<Nop>>::HANDLER; } }
