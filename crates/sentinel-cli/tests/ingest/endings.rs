@@ -33,6 +33,9 @@ pub fn each_signal_ends_a_run_on_an_idle_pipe(setup: &Setup, folder: &str) {
         let mut writer = fs::File::create(&fifo).unwrap();
         writer.write_all(&fs::read(format!("{folder}/a.pcap")).unwrap()).unwrap();
         wait_for_images(&path, 16);
+        // Twice, as `timeout` does.
+        pipeline.signal(signal);
+        thread::sleep(Duration::from_millis(1));
         pipeline.signal(signal);
         assert_eq!(pipeline.succeeds()["written"], 16);
         assert_eq!(count_pattern(&path), 16);
