@@ -11,8 +11,7 @@ use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 use sentinel_stream::{Geometry, PixelOps, Pixels, pattern};
 
-use super::stage::pause;
-use super::{OFFSET, SCALE};
+use super::{OFFSET, SCALE, pause};
 
 const IMAGES: u64 = 10_000;
 const THREADS: u32 = 256;

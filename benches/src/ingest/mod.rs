@@ -8,6 +8,8 @@ mod launches;
 mod network;
 mod stage;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use sentinel_bench::{Group, Run};
 use sentinel_host::{Bus, Config};
@@ -31,6 +33,11 @@ const OFFSET: f32 = 100.5;
 
 fn transform() -> Transform {
     Transform::new(SCALE, OFFSET).expect("they are finite")
+}
+
+/// The pause between an image's other packets and its last, in which those are placed.
+fn pause(image: u64) -> Duration {
+    Duration::from_nanos(50_000 + fastrand::Rng::with_seed(image).u64(2000..5000))
 }
 
 pub(super) fn open_bus(run: &Run) -> Result<Bus<PixelOps>> {

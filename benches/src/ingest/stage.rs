@@ -11,7 +11,7 @@ use sentinel_stream::input::Generated;
 use sentinel_stream::pipeline::{Pipeline, PipelineConfig, Stage};
 use sentinel_stream::{Geometry, PixelOps, pattern};
 
-use super::{Rig, open_bus, transform};
+use super::{Rig, open_bus, pause, transform};
 
 /// Checks would share the stage's SMs and time, so they take a sample: a prime, to meet every slot.
 pub const CHECK_EVERY: u64 = 61;
@@ -64,11 +64,6 @@ pub fn measure_headers(run: &mut Run) -> Result<()> {
     );
     run.record("ingest.host.ns_per_packet", nanos / stats.packets.received() as f64);
     Ok(())
-}
-
-/// The pause between an image's other packets and its last, in which those are placed.
-pub fn pause(image: u64) -> Duration {
-    Duration::from_nanos(50_000 + fastrand::Rng::with_seed(image).u64(2000..5000))
 }
 
 /// From the moment that an image's last packet may be read to the one that the caller has it.

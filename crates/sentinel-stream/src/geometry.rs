@@ -3,7 +3,6 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::format::Layout;
 use crate::{Encoding, PixelType, Shape};
 
 /// The size of a DQRI stream's images, fragments and batches, checked against the format's limits.
@@ -73,12 +72,12 @@ impl Geometry {
     ) -> Result<Self, GeometryError> {
         const MAX_SLOTS: usize = u16::MAX as usize;
 
-        let layout = Layout::new(width, height, encoding);
-        if !(1..=Self::MAX_IMAGE_BYTES).contains(&layout.shape().bytes()) {
+        let shape = Shape { width, height, pixel: encoding.pixel() };
+        if !(1..=Self::MAX_IMAGE_BYTES).contains(&shape.bytes()) {
             return Err(GeometryError::Image { width, height });
         }
         Self::check_fragment(fragment_bytes, encoding)?;
-        let image_bytes = layout.bytes();
+        let image_bytes = shape.sent_bytes(encoding);
         let fragments = image_bytes.div_ceil(fragment_bytes);
         let images = images_per_batch
             .unwrap_or((MAX_SLOTS / fragments).clamp(1, Self::STANDARD.images_per_batch));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use sentinel_pixels::PixelType;
+use sentinel_pixels::{Encoding, PixelType};
 
 /// The size and pixel type that all images of a stream have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,11 @@ impl Shape {
     /// Bytes in an image.
     pub const fn bytes(&self) -> usize {
         self.pixels().saturating_mul(self.pixel.bytes())
+    }
+
+    /// Bytes in an image as it is sent.
+    pub(crate) const fn sent_bytes(&self, encoding: Encoding) -> usize {
+        self.pixels().saturating_mul(encoding.bits()).div_ceil(8)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What files and receivers keep of an image besides its pixels.
 
+use crate::Facts;
 use crate::slots::Lease;
-use crate::{Facts, pipeline};
 
 /// An image's numbers and facts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,17 +38,6 @@ pub trait Recorded: Send + 'static {
     fn record(&self) -> Record;
     /// Its pixels.
     fn slot(&self) -> &Lease;
-}
-
-impl Recorded for pipeline::Image {
-    fn record(&self) -> Record {
-        let Self { sequence, source_sequence, .. } = *self;
-        Record { sequence, source_sequence, facts: self.facts.clone() }
-    }
-
-    fn slot(&self) -> &Lease {
-        &self.slot
-    }
 }
 
 impl Recorded for (Record, Lease) {

@@ -132,7 +132,7 @@ impl Layout {
 
     /// The bytes of an image as it is sent.
     pub const fn bytes(&self) -> usize {
-        self.shape().pixels().saturating_mul(self.encoding.bits()).div_ceil(8)
+        self.shape().sent_bytes(self.encoding)
     }
 
     /// The pixels that have a bit in these bytes of an image as it is sent.

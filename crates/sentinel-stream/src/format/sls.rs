@@ -212,7 +212,7 @@ impl Format for Sls {
             format!("it has packet {packet} of row {row} from a detector of type {detector}; ")
         });
         let advice = match self.detector {
-            Some(_) => "give --rows and as many ports as the detector has them",
+            Some(_) => "give --detector, --rows and the ports as the detector has them",
             None => "that is no Jungfrau or Moench, or too few of its packets came",
         };
         found.unwrap_or_default() + advice

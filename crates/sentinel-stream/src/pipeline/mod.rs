@@ -37,7 +37,7 @@ use crate::format::Format;
 use crate::input::{Input, Packet, Progress};
 use crate::slots::{Lease, SlotPool};
 use crate::wire::Reject;
-use crate::{Error, Facts, Shape};
+use crate::{Error, Facts, Record, Recorded, Shape};
 
 /// Packets are taken this many at a time, so that the next ones' headers are on their way from
 /// memory while these are judged.
@@ -57,6 +57,17 @@ pub struct Image {
     pub facts: Facts,
     /// The pixels. Dropping this frees the slot for a later image.
     pub slot: Lease,
+}
+
+impl Recorded for Image {
+    fn record(&self) -> Record {
+        let Self { sequence, source_sequence, .. } = *self;
+        Record { sequence, source_sequence, facts: self.facts.clone() }
+    }
+
+    fn slot(&self) -> &Lease {
+        &self.slot
+    }
 }
 
 /// Turns an [`Input`]'s packets into images, in order, by [`poll`](Self::poll) or as an iterator.
