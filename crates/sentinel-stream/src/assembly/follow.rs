@@ -118,12 +118,18 @@ impl Assembler {
 
     /// Whether the stream has outlived a candidate, caught up with it, or waited for it long enough.
     fn is_over(&self, candidate: &Candidate, now: u64) -> bool {
-        let is_reached = |run: Run| {
-            let number = self.number(&run, candidate.latest().piece.image, false);
-            number.is_some_and(|number| self.window.reach(number) != Reach::Ahead)
+        let is_jump_with_all = |holds: &dyn Fn(&Run, u64) -> bool| {
+            self.run.filter(|_| candidate.claim == Claim::Jump).is_some_and(|run| {
+                let mut numbers = candidate.ids().map(|id| self.number(&run, id, false));
+                numbers.all(|number| number.is_some_and(|number| holds(&run, number)))
+            })
         };
-        candidate.against >= QUORUM
-            || candidate.claim == Claim::Jump && self.run.is_some_and(is_reached)
+        let is_reached = is_jump_with_all(&|_, number| self.window.reach(number) != Reach::Ahead);
+        // Reordering explains these, though incomplete images leave no room for them yet.
+        let may_be_early =
+            is_jump_with_all(&|run, number| number < run.number + self.rules.window as u64);
+        is_reached
+            || candidate.against >= QUORUM && !may_be_early
             || candidate.delays_the_stream
                 && now.saturating_sub(candidate.supported_at) > self.timeout
     }

@@ -96,7 +96,7 @@ fn each_image_that_was_sent_whole_is_delivered_once_under_its_own_number() {
         let window = random.choice([1_u64, 2, 7, 64, 200]).unwrap();
         let rig = Rig::new(fragments as usize, Rules { window: window as usize, ..rules() });
         let (runs, has_second_source) = (random.u32(1..4), random.bool());
-        let depth = random.u64(1..=window.div_ceil(2));
+        let depth = random.u64(1..=window);
         let mut scenario = Scenario { random, rig, fragments, depth, sent: Sent::new(), images: 0 };
 
         let (mut epoch, mut first) = (7, scenario.random.u64(..3) * 1000);
