@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, Parser};
@@ -28,10 +28,18 @@ pub struct ConfigArg {
 
 /// Parses the command line, with the settings of a `--config` file put in front of the flags.
 pub fn parse<Cli: Parser>() -> Result<Cli> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
     let mut cli = Cli::command();
+    let words = with_file(&cli, std::env::args_os().collect())?;
     cli.build();
-    if let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches_from(&words)
+    crate::invocation::remember(&cli, &words);
+    Ok(Cli::parse_from(words))
+}
+
+/// The words of a command line, with those for the file that its `--config` names.
+pub fn with_file(unbuilt: &Command, mut words: Vec<OsString>) -> Result<Vec<OsString>> {
+    let mut cli = unbuilt.clone();
+    cli.build();
+    if let Ok(matches) = unbuilt.clone().ignore_errors(true).try_get_matches_from(&words)
         && let Some((name, given)) = matches.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
         && let Some(command) = cli.find_subcommand(name)
@@ -42,8 +50,13 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
             .with_context(|| format!("cannot use the settings in {}", path.display()))?;
         words.splice(position + 1..position + 1, flags);
     }
-    crate::invocation::remember(&cli, &words);
-    Ok(Cli::parse_from(words))
+    Ok(words)
+}
+
+/// What is wrong, without the usage.
+pub fn brief(error: &clap::Error) -> anyhow::Error {
+    let message = error.to_string();
+    anyhow!("{}", message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
 }
 
 /// Leaves out the settings that a flag replaces, and those that are not for the input or the
@@ -104,11 +117,7 @@ fn read_flags<'a>(path: &Path, command: &'a Command) -> Result<Vec<(&'a Arg, OsS
         // Checked alone, so that the message can name the file.
         match command.clone().try_get_matches_from([command.get_name(), &flag]) {
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                let message = error.to_string();
-                bail!(
-                    "{}",
-                    message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")
-                );
+                return Err(brief(&error));
             }
             _ => flags.push((arg, flag.into())),
         }

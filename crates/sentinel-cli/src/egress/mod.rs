@@ -19,20 +19,9 @@ use serde::Serialize;
 use crate::backend::BackendArgs;
 use crate::settings::socket_address;
 
-/// Sets the defaults that UCX reads as it loads, and has no call to change.
-///
-/// # Safety
-/// No other thread may exist yet.
-#[allow(unsafe_code)]
-pub unsafe fn set_ucx_defaults() {
-    // Otherwise its log would spoil a summary, and it would take SIGHUP for itself.
-    for (name, value) in [("UCX_LOG_FILE", "stderr"), ("UCX_DEBUG_SIGNO", "0")] {
-        if std::env::var_os(name).is_none() {
-            // SAFETY: the caller's promise.
-            unsafe { std::env::set_var(name, value) };
-        }
-    }
-}
+/// Variables that UCX reads as it loads, and has no call to change. Without them its log would spoil
+/// a summary, and it would take SIGHUP for itself.
+pub const UCX_DEFAULTS: [(&str, &str); 2] = [("UCX_LOG_FILE", "stderr"), ("UCX_DEBUG_SIGNO", "0")];
 
 /// The slots of one end.
 #[derive(clap::Args, Clone, Copy)]

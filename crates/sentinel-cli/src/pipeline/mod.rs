@@ -1,6 +1,7 @@
 //! `sentinel pipeline`.
 
 mod assembly;
+pub mod embedded;
 mod input;
 mod output;
 mod report;

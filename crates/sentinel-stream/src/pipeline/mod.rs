@@ -205,6 +205,11 @@ impl<T: Table> Pipeline<T> {
         self.packets.is_live()
     }
 
+    /// Whether a packet is waiting for a slot, all of which are in use.
+    pub fn is_starved(&self) -> bool {
+        self.slots.is_starved
+    }
+
     /// The counters so far.
     pub fn stats(&mut self) -> Stats {
         let Counters { packets, wasted_packets, lost, restarts } = *self.assembler.counters();

@@ -1,6 +1,7 @@
 //! `sentinel receive`.
 
 mod consumer;
+pub mod embedded;
 
 use std::net::SocketAddr;
 use std::task::Poll;
@@ -81,6 +82,18 @@ enum Protocol {
 }
 
 impl Args {
+    /// The shape to ask for next, if the producer has refused `asked` and named its own.
+    fn offered_shape(&self, error: &egress::Error, asked: Shape) -> Option<Shape> {
+        let egress::Error::Connect { fault: Fault::Refused { offer: Some(offer), .. }, .. } = error
+        else {
+            return None;
+        };
+        (offer.shape() != asked).then(|| match (self.slots.width, self.slots.height) {
+            (None, None) => offer.shape(),
+            _ => Shape { pixel: offer.pixel, ..asked },
+        })
+    }
+
     fn receiver(&self, shape: Shape) -> ReceiverConfig {
         ReceiverConfig {
             address: self.connect,
@@ -138,15 +151,8 @@ fn connect(args: &Args, bus: &Bus<PixelOps>) -> Result<(Receiver, Shape, Next)> 
         match next(&mut receiver, Duration::from_millis(1)) {
             first if receiver.stats().connections > 0 => return Ok((receiver, shape, first)),
             Ok(Poll::Pending) => {}
-            // A producer that refuses a shape names its own.
-            Err(egress::Error::Connect {
-                fault: Fault::Refused { offer: Some(offer), .. },
-                ..
-            }) if may_adopt && offer.shape() != shape => {
-                shape = match (args.slots.width, args.slots.height) {
-                    (None, None) => offer.shape(),
-                    _ => Shape { pixel: offer.pixel, ..shape },
-                };
+            Err(error) if may_adopt && let Some(offered) = args.offered_shape(&error, shape) => {
+                shape = offered;
                 let can_validate = shape.pixel == PixelType::U16;
                 ensure!(
                     can_validate || !args.validate,
