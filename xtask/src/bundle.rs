@@ -138,7 +138,8 @@ fn build(
 ) -> Result<impl Iterator<Item = Artifact> + use<>> {
     let mut names = options.packages.clone();
     if names.is_empty() {
-        names.extend(workspace.packages.iter().map(|package| package.name.clone()));
+        let packages = workspace.packages.iter().filter(|package| !package.is_for_python());
+        names.extend(packages.map(|package| package.name.clone()));
         names.retain(|name| name != "xtask" && name != "sentinel-build");
     }
     // A GPU test decides at run time whether it can run, so it is never a unit test.

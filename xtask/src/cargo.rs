@@ -25,6 +25,13 @@ pub struct Package {
     publish: Option<Vec<String>>,
 }
 
+impl Package {
+    /// Whether it is, or links only into, a Python module.
+    pub fn is_for_python(&self) -> bool {
+        self.dependencies.iter().any(|dependency| dependency.name.ends_with("pyo3"))
+    }
+}
+
 #[derive(Deserialize)]
 struct Dependency {
     name: String,

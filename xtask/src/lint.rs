@@ -9,7 +9,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{
     cargo::{self, Workspace},
-    ptx, steps, tools,
+    ptx, steps, tools, wheel,
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -77,9 +77,14 @@ fn shell(sh: &Shell) -> Result<()> {
 
 fn python(sh: &Shell) -> Result<()> {
     let (ruff, mypy) = (tools::checker(sh, "ruff")?, tools::checker(sh, "mypy")?);
-    let files = &crate::files(sh, &["*.py"])?;
+    let files = &crate::files(sh, &["*.py", "*.pyi"])?;
     cmd!(sh, "{ruff} format --check {files...}").run()?;
     cmd!(sh, "{ruff} check {files...}").run()?;
+    // `test-wheel` checks the stubs and their users. The package's tests have no annotations.
+    let others = wheel::USERS.iter().chain(&["crates/sentinel-python/tests"]);
+    let others = Vec::from_iter(others.map(|pattern| format!(":!{pattern}")));
+    let patterns = Vec::from_iter(others.iter().map(String::as_str).chain(["*.py"]));
+    let files = crate::files(sh, &patterns)?;
     Ok(cmd!(sh, "{mypy} {files...}").run()?)
 }
 

@@ -12,6 +12,7 @@ mod ptx;
 mod steps;
 mod test;
 mod tools;
+mod wheel;
 
 use std::{path::Path, process::ExitCode};
 
@@ -31,6 +32,10 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
+    /// Leave the Python package in target/wheels
+    Wheel,
+    /// Install the Python package outside the checkout, and run pytest and mypy on it
+    TestWheel,
     /// Run the fuzz targets
     Fuzz {
         /// For how long each runs
@@ -77,6 +82,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo::run(sh),
         Task::Test { arguments } => test::run(sh, &arguments),
+        Task::Wheel => wheel::build(sh),
+        Task::TestWheel => wheel::test(sh),
         Task::Fuzz { seconds } => fuzz::run(sh, seconds),
         Task::Bench { arguments } => bench::run(sh, &arguments),
         Task::BuildPtx => ptx::run(sh),

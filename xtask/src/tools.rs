@@ -60,6 +60,12 @@ pub fn h5py(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// The programs' folder of a Python that can build and check the wheel.
+pub fn python(sh: &Shell) -> Result<PathBuf> {
+    let packages = ["python=3.12", "pip", "maturin", "mypy", "pytest", "numpy", "nomkl"];
+    Ok(conda(sh, "python", &packages)?.join("bin"))
+}
+
 pub fn ptxas(sh: &Shell) -> Result<PathBuf> {
     program(sh, "ptxas", &["cuda-nvcc-tools", CUDA])
 }

@@ -1,0 +1,5 @@
+//! Writes the type stubs.
+
+fn main() {
+    sentinel_pyi::write::<activation_handlers::Handlers>();
+}

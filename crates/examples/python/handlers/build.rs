@@ -1,0 +1,5 @@
+//! Compiles the handlers to PTX.
+
+fn main() {
+    sentinel_build::build();
+}
