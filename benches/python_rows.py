@@ -130,8 +130,9 @@ def borrows(bus: sentinel_gpu.Bus) -> Rows:
 
 def images(program: str, name: str, side: int, count: int) -> Rows:
     """Images a second from a capture in the page cache, beside the program with no output."""
-    with tempfile.NamedTemporaryFile() as file:
-        flags = [f"--pcap={file.name}", f"--width={side}", f"--height={side}"]
+    with tempfile.TemporaryDirectory() as folder:
+        pcap = f"{folder}/run.pcap"
+        flags = [f"--pcap={pcap}", f"--width={side}", f"--height={side}"]
         run(program, "source", f"--images={count}", *flags)
         summary = json.loads(run(program, "pipeline", "--scale=1.25", "--json", *flags))
         assert summary["delivered"] == count, "an image is missing"
@@ -140,7 +141,7 @@ def images(program: str, name: str, side: int, count: int) -> Rows:
         takers: dict[str, Callable[[sentinel_gpu.Image], object]]
         takers = {"objects": id, "tensors": torch.from_dlpack}
         for form, take in takers.items():
-            pipeline = sentinel_gpu.Pipeline(pcap=file.name, width=side, height=side, scale=1.25)
+            pipeline = sentinel_gpu.Pipeline(pcap=pcap, width=side, height=side, scale=1.25)
             start, taken = perf_counter(), 0
             for image in pipeline:
                 take(image)
