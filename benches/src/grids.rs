@@ -3,14 +3,15 @@
 use anyhow::{Result, ensure};
 use kernels::SIDE;
 use sentinel_bench::{Group, Run, TIMEOUT, median_ns, round_trips, timed};
-use sentinel_grids::{Grids, MixOwn, Sample, Spread, Total, mix};
+use sentinel_grids::{Grids, MixOwn, Sample, Spread, Total};
 use sentinel_host::{Bus, Config, Memory};
 use sentinel_kernel::bf16;
 use sentinel_ops::MatVec;
 
+use crate::mixed::{REPEATS, ramp, step_ns};
+
 pub const GROUPS: &[Group] = &[Group { name: "grids", measure }];
 
-const REPEATS: usize = 5;
 const MATRICES: usize = 24;
 
 fn measure(run: &mut Run) -> Result<()> {
@@ -37,38 +38,13 @@ fn grid_lanes(bus: &Bus<Grids>) -> usize {
     (bus.config().blocks * bus.config().lanes) as usize
 }
 
-fn ramp(len: usize) -> Vec<f32> {
-    (0..len).map(|i| (i % 251) as f32).collect()
-}
-
-/// Two vectors, each of which is in turn computed from the other, by one of four handlers.
 fn own(bus: &mut Bus<Grids>, len: usize, count: usize) -> Result<f64> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let steps: Vec<_> = (0..count).map(|_| (random.u32(..4), random.f32() / 2.0)).collect();
-    let mut run = |steps: &[(u32, f32)]| {
-        let (mut x, mut y) = (bus.upload(&ramp(len))?, bus.upload(&ramp(len))?);
-        let time = timed(|| {
-            for &(handler, a) in steps {
-                match handler {
-                    0 => bus.submit(MixOwn::<0> { a, x: x.read_own(), y: y.write() }),
-                    1 => bus.submit(MixOwn::<1> { a, x: x.read_own(), y: y.write() }),
-                    2 => bus.submit(MixOwn::<2> { a, x: x.read_own(), y: y.write() }),
-                    _ => bus.submit(MixOwn::<3> { a, x: x.read_own(), y: y.write() }),
-                }?;
-                std::mem::swap(&mut x, &mut y);
-            }
-            Ok(bus.finish(TIMEOUT)?)
-        })?;
-        let last =
-            |first| steps.iter().fold((first, first), |(x, y), &(n, a)| (mix(n, x, y, a), x));
-        let expected: Vec<_> = ramp(251).into_iter().map(|first| last(first).0).collect();
-        let right = x.to_vec()?.iter().zip(expected.iter().cycle()).all(|(a, b)| a == b);
-        ensure!(right, "grid commands on their own elements gave a wrong result");
-        Ok(time)
-    };
-    // A long chain forgets its first values, so only a short one shows a misplaced element.
-    run(&steps[..8])?;
-    median_ns(REPEATS, count, || run(&steps))
+    step_ns(bus, len, count, |bus, handler, a, x, y| match handler {
+        0 => bus.submit(MixOwn::<0> { a, x: x.read_own(), y: y.write() }),
+        1 => bus.submit(MixOwn::<1> { a, x: x.read_own(), y: y.write() }),
+        2 => bus.submit(MixOwn::<2> { a, x: x.read_own(), y: y.write() }),
+        _ => bus.submit(MixOwn::<3> { a, x: x.read_own(), y: y.write() }),
+    })
 }
 
 /// The matrices are the graph's: stored whole, but permutations, so that the result is exact.

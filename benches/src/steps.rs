@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kernels::steps::{Blend, BlockSums, Normalize, Scale, Steps, WarpSums, blend};
+use kernels::steps::{Blend, BlockSums, Normalize, Scale, Steps, WarpSums};
 use sentinel_bench::{Group, Run, Samples, TIMEOUT, median_ns, spin_until, timed};
 use sentinel_host::Bus;
 
-pub const GROUPS: &[Group] = &[Group { name: "steps", measure }];
+use crate::mixed::{REPEATS, ramp, step_ns};
 
-const REPEATS: usize = 5;
+pub const GROUPS: &[Group] = &[Group { name: "steps", measure }];
 
 fn measure(run: &mut Run) -> Result<()> {
     let bus = &mut Bus::open_with(run.config.clone())?;
@@ -25,39 +25,13 @@ fn measure(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn ramp(len: usize) -> Vec<f32> {
-    (0..len).map(|i| (i % 251) as f32).collect()
-}
-
-/// Two vectors, each of which is in turn computed from the other, by one of four handlers.
 fn mixed(bus: &mut Bus<Steps>, len: usize, count: usize) -> Result<f64> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let steps: Vec<_> = (0..count).map(|_| (random.u32(..4), random.f32() / 2.0)).collect();
-    let mut run = |steps: &[(u32, f32)]| {
-        let (mut x, mut y) = (bus.upload(&ramp(len))?, bus.upload(&ramp(len))?);
-        let time = timed(|| {
-            for &(handler, a) in steps {
-                match handler {
-                    0 => bus.submit(Blend::<0> { a, x: x.read(), y: y.write() }),
-                    1 => bus.submit(Blend::<1> { a, x: x.read(), y: y.write() }),
-                    2 => bus.submit(Blend::<2> { a, x: x.read(), y: y.write() }),
-                    _ => bus.submit(Blend::<3> { a, x: x.read(), y: y.write() }),
-                }?;
-                std::mem::swap(&mut x, &mut y);
-            }
-            Ok(bus.finish(TIMEOUT)?)
-        })?;
-        let expected = |first: f32| {
-            steps.iter().fold((first, first), |(x, y), &(n, a)| (blend(n, x, y, a), x)).0
-        };
-        let expected: Vec<_> = ramp(251).into_iter().map(expected).collect();
-        let right = x.to_vec()?.iter().zip(expected.iter().cycle()).all(|(a, b)| a == b);
-        ensure!(right, "mixed handlers gave a wrong result");
-        Ok(time)
-    };
-    // A long chain forgets its first values, so only a short one shows a misplaced element.
-    run(&steps[..8])?;
-    median_ns(REPEATS, count, || run(&steps))
+    step_ns(bus, len, count, |bus, handler, a, x, y| match handler {
+        0 => bus.submit(Blend::<0> { a, x: x.read(), y: y.write() }),
+        1 => bus.submit(Blend::<1> { a, x: x.read(), y: y.write() }),
+        2 => bus.submit(Blend::<2> { a, x: x.read(), y: y.write() }),
+        _ => bus.submit(Blend::<3> { a, x: x.read(), y: y.write() }),
+    })
 }
 
 fn normalize(bus: &mut Bus<Steps>, len: usize, count: usize) -> Result<f64> {

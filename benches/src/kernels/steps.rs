@@ -1,17 +1,7 @@
 //! Block and warp handlers as a user would write them, with plain `for` loops.
 
+use sentinel_grids::mix;
 use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, Warp, math, table};
-
-/// What handler `n` makes of two elements and its argument. No two share code, and none grows.
-#[inline(always)]
-pub fn blend(n: u32, x: f32, y: f32, a: f32) -> f32 {
-    match n {
-        0 => x * 0.5 + y * 0.25 + a,
-        1 => y + a * (x - y),
-        2 => (x - y).max(a),
-        _ => (x + y) * a,
-    }
-}
 
 /// Blends `x` into `y`.
 #[derive(Command)]
@@ -30,7 +20,7 @@ impl<const N: u32> Handler for Blend<'_, N> {
     fn run(self, lanes: &Block) -> Result<(), Fault> {
         let x = self.x.view(lanes);
         for (i, y) in self.y.share(lanes) {
-            *y = blend(N, x[i], *y, self.a);
+            *y = mix(N, x[i], *y, self.a);
         }
         Ok(())
     }
