@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use kernels::SIDE;
 use sentinel_bench::{Group, Run, TIMEOUT, median_ns, round_trips, timed};
-use sentinel_grids::{Grids, MixOwn, Sample, Spread, Total};
 use sentinel_host::{Bus, Config, Memory};
 use sentinel_kernel::bf16;
 use sentinel_ops::MatVec;
+use sentinel_work::grids::{Grids, MixOwn, Sample, Spread, Total};
 
 use crate::mixed::{REPEATS, ramp, step_ns};
 

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use sentinel_bench::{TIMEOUT, median_ns, timed};
-use sentinel_grids::mix;
 use sentinel_host::{Buffer, Bus, Ticket};
 use sentinel_kernel::Table;
+use sentinel_work::mix;
 
 pub const REPEATS: usize = 5;
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kernels::steps::{Blend, BlockSums, Normalize, Scale, Steps, WarpSums};
 use sentinel_bench::{Group, Run, Samples, TIMEOUT, median_ns, spin_until, timed};
 use sentinel_host::Bus;
+use sentinel_work::steps::{Blend, BlockSums, Normalize, Scale, Steps, WarpSums};
 
 use crate::mixed::{REPEATS, ramp, step_ns};
 

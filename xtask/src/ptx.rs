@@ -3,12 +3,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use sentinel_ptx::{Fit, Prepared};
 use xshell::{Shell, cmd};
 
 use crate::{
-    cargo::{self, Message, Workspace},
+    cargo::{self, Message, Package, Workspace},
     tools,
 };
 
@@ -55,19 +55,24 @@ pub fn build(sh: &Shell) -> Result<Vec<PathBuf>> {
     let folder = workspace.target_directory.join("ptx");
     sh.remove_path(&folder)?;
 
-    let mut files = Vec::new();
-    for message in cargo::messages(cmd!(sh, "cargo build --workspace"))? {
-        if let Message::BuildScriptExecuted { package_id, out_dir } = message
-            && let Some(package) = workspace.handler_crates().find(|p| p.id == package_id)
-        {
-            let ptx = sh.read_file(out_dir.join("sentinel.ptx"))?;
-            ensure!(!ptx.is_empty(), "{} was built without PTX", package.name);
-            let file = folder.join(format!("{}.ptx", package.name));
-            sh.write_file(&file, ptx)?;
-            println!("{}", file.display());
-            files.push(file);
-        }
-    }
-    ensure!(!files.is_empty(), "the workspace has no handler crate");
-    Ok(files)
+    let messages = cargo::messages(cmd!(sh, "cargo build --workspace"))?;
+    let outputs = |package: &Package| {
+        Vec::from_iter(messages.iter().filter_map(|message| match message {
+            Message::BuildScriptExecuted { package_id, out_dir } if *package_id == package.id => {
+                Some(out_dir.join("sentinel.ptx"))
+            }
+            _ => None,
+        }))
+    };
+    let collect = |package: &Package| {
+        // A crate that a build script also uses is built a second time, for the host alone.
+        let has_ptx = |file: &PathBuf| file.metadata().is_ok_and(|file| file.len() > 0);
+        let ptx = outputs(package).into_iter().find(has_ptx);
+        let ptx = ptx.with_context(|| format!("{} was built without PTX", package.name))?;
+        let file = folder.join(format!("{}.ptx", package.name));
+        sh.write_file(&file, sh.read_file(ptx)?)?;
+        println!("{}", file.display());
+        Ok(file)
+    };
+    workspace.handler_crates().map(collect).collect()
 }

@@ -8,7 +8,6 @@ mod chains;
 mod load;
 #[cfg(target_os = "cuda")]
 mod pipeline;
-pub mod steps;
 
 /// The kernels.
 #[cfg(not(target_os = "cuda"))]

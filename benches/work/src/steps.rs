@@ -1,7 +1,8 @@
 //! Block and warp handlers as a user would write them, with plain `for` loops.
 
-use sentinel_grids::mix;
 use sentinel_kernel::{Block, Command, Fault, Handler, In, InOut, Warp, math, table};
+
+use crate::mix;
 
 /// Blends `x` into `y`.
 #[derive(Command)]

@@ -1,20 +1,9 @@
 //! Grid handlers as a user would write them.
-#![no_std]
-#![forbid(unsafe_code)]
 
 use sentinel_kernel::{Block, Command, Fault, Grid, Handler, In, InOut, InOwn, bf16, table};
 use sentinel_ops::MatVec;
 
-/// What handler `n` makes of two elements and its argument. No two share code.
-#[inline(always)]
-pub fn mix(n: u32, x: f32, y: f32, a: f32) -> f32 {
-    match n {
-        0 => x * 0.5 + y * 0.25 + a,
-        1 => y + a * (x - y),
-        2 => (x - y).max(a),
-        _ => (x + y) * a,
-    }
-}
+use crate::mix;
 
 /// Mixes each element of `x` into the same one of `y`.
 #[derive(Command)]
