@@ -47,7 +47,7 @@ pub struct Config {
     /// CUDA reserves it for every thread that the GPU can hold, so each KiB takes 264 MiB of an H100.
     pub stack_bytes: Option<usize>,
     /// Keep to the patterns of PTX's memory model even on Hopper with an x86-64 host, where the
-    /// dispatcher otherwise takes four shortcuts. Default false.
+    /// dispatcher otherwise takes two shortcuts. Default false.
     pub strict_ordering: bool,
     /// When the kernel leaves the GPU.
     pub residency: Residency,

@@ -172,8 +172,7 @@ impl GridSync {
 
     /// Announces a run whose packets start at `start`, on `thread` out `of` as many that all call this.
     ///
-    /// Every unit has a tag, so they need no order among them. The shortcut leaves out the release as
-    /// well, since the block has made one after all that it wrote.
+    /// Every unit has a tag, so they need no order among them.
     #[inline(always)]
     pub fn announce(&self, run: Run, packets: &Buffers, start: u32, thread: u32, of: u32) {
         let ((mailbox, mail), mut unit) = (self.mailbox(), thread);
@@ -185,9 +184,7 @@ impl GridSync {
             unit += of;
         }
         if thread == 0 {
-            if arch::is_strict() {
-                arch::system_fence();
-            }
+            arch::system_fence();
             let (about, end) = (run.queue << 1 | u32::from(run.by_parts), run.end);
             let mail = (mail as u32).wrapping_add(run.packets);
             self.state().run.store([end as u32, (end >> 32) as u32, about, mail]);

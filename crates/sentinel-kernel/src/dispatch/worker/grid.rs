@@ -65,8 +65,8 @@ pub fn end(memory: &BlockMemory, context: &mut LaneContext, at: u32, control: Co
         if barrier.faulted {
             memory.workers.alarm.raise(FAULTED);
         }
-        // The shortcut leaves this to commands that write host memory, whose report has it.
-        if arch::is_strict() && order.has(Order::LONE) {
+        // The workers publish a lone command themselves, so this releases it to the host.
+        if order.has(Order::LONE) {
             arch::system_fence();
         }
     }
