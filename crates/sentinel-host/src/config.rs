@@ -165,6 +165,11 @@ impl Default for Backoff {
 }
 
 impl Config {
+    /// The GPU's number, or `None` on the CPU backend.
+    pub fn gpu(&self) -> Option<u32> {
+        (self.backend == Backend::Cuda).then_some(self.device)
+    }
+
     pub(crate) fn shape(&self) -> Shape {
         let Self { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering, .. } = *self;
         Shape { blocks, lanes, scratch_bytes, stack_bytes, strict_ordering }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use sentinel_host::{Backend, Config, Residency};
+use sentinel_host::{Config, Residency};
 
 use crate::error::{about, raise};
 use crate::plain::Data;
@@ -69,10 +69,10 @@ impl Bus {
             timeout,
             ..usual
         };
-        let state = state_bytes(py, state)?;
+        let (state, gpu) = (state_bytes(py, state)?, config.gpu());
         let (queue, monitor) =
             py.detach(|| (table::chosen().open)(config, &state)).map_err(raise)?;
-        let info = BusInfo { monitor, gpu: (backend == Backend::Cuda).then_some(device), timeout };
+        let info = BusInfo { monitor, gpu, timeout };
         let queue = Queue::new(py, QueueState::new(queue, Arc::new(info), true)?)?;
         Ok(PyClassInitializer::from(queue).add_subclass(Self))
     }

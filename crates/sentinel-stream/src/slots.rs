@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
-use sentinel_host::{Backend, Buffer, Error, Memory, Queue, Result, SliceMut, Table};
+use sentinel_host::{Buffer, Error, Memory, Queue, Result, SliceMut, Table};
 use sentinel_kernel::InOut;
 use sentinel_pixels::Pixels;
 
@@ -86,7 +86,7 @@ impl SlotPool {
         // The reserve is cut up whole, which for tiny slots would take long.
         let reserve = reserve.filter(|all| (total..=total.saturating_mul(2)).contains(&all.len()));
         let all = reserve.map_or_else(|| queue.zeroed(memory, total), Ok)?;
-        let gpu = (queue.config().backend == Backend::Cuda).then_some(queue.config().device);
+        let gpu = queue.config().gpu();
         let region =
             Region { address: all.address(), bytes: total * size_of::<Pixels>(), memory, gpu };
         let slots = Slots {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args as _, Command};
-use sentinel_host::{Backend, Bus};
+use sentinel_host::Bus;
 use sentinel_stream::pipeline::{Pipeline, Stage, Survey};
 use sentinel_stream::{PixelOps, pin_thread};
 use serde_json::{Value, json};
@@ -88,8 +88,7 @@ impl Images for EmbeddedPipeline {
                 if let Poll::Ready(None) = next {
                     self.args.input.explain(&pipeline.stats(), pipeline.format());
                 }
-                let (shape, config) = (pipeline.shape(), self.bus.config());
-                let gpu = (config.backend == Backend::Cuda).then_some(config.device);
+                let (shape, gpu) = (pipeline.shape(), self.bus.config().gpu());
                 Ok(next.map(|image| {
                     image.map(|image| Delivery { image: Box::new(image), shape, gpu })
                 }))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args as _, Command};
-use sentinel_host::{Backend, Bus};
+use sentinel_host::Bus;
 use sentinel_stream::egress::Receiver;
 use sentinel_stream::{PixelOps, Shape};
 use serde_json::{Value, json};
@@ -54,8 +54,7 @@ impl Images for EmbeddedReceiver {
             self.receiver = Receiver::connect(&self.bus, self.args.receiver(shape), log)?;
             return Ok(Poll::Pending);
         }
-        let (shape, config) = (self.shape, self.bus.config());
-        let gpu = (config.backend == Backend::Cuda).then_some(config.device);
+        let (shape, gpu) = (self.shape, self.bus.config().gpu());
         Ok(next?.map(|image| image.map(|image| Delivery { image: Box::new(image), shape, gpu })))
     }
 
