@@ -5,6 +5,8 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Attribute, Data, DeriveInput, Error, GenericParam, Result, Type, parse_quote};
 
+use crate::spelling::spelling;
+
 pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new_spanned(&input.ident, "a command is a struct"));
@@ -50,9 +52,11 @@ pub fn derive(input: DeriveInput) -> Result<TokenStream> {
     }
     let fields: Vec<_> =
         types.iter().map(|ty| quote_spanned!(ty.span()=> <#ty as #argument>)).collect();
-    let spellings = data.fields.iter().zip(&members).map(|(field, member)| {
-        format!("{}: {}", member.to_token_stream(), field.ty.to_token_stream())
-    });
+    let spellings = data
+        .fields
+        .iter()
+        .zip(&members)
+        .map(|(field, member)| format!("{}: {}", spelling(member), spelling(&field.ty)));
 
     let (doc, indices) = (doc_lines(&input.attrs), 0..members.len());
     let field_docs = data.fields.iter().map(|field| doc_lines(&field.attrs));

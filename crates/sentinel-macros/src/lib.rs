@@ -2,6 +2,7 @@
 
 mod command;
 mod scratch;
+mod spelling;
 mod table;
 
 use proc_macro::TokenStream;

@@ -1,11 +1,13 @@
 //! `table!`: numbers the handlers, and declares the `match` over them and the kernel that runs it.
 
 use proc_macro2::{Literal, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, Ident, LitInt, Result, Token, Type, Visibility, braced, parse_quote};
+
+use crate::spelling::spelling;
 
 /// Opcode 0 is the no-op's, and 4095 is the dispatcher's own.
 const OPCODES: std::ops::RangeInclusive<u32> = 1..=4094;
@@ -75,10 +77,6 @@ fn number(entries: &Punctuated<Entry, Token![,]>) -> Result<Vec<u32>> {
     Ok(opcodes)
 }
 
-fn spelling(handler: &Type) -> String {
-    handler.to_token_stream().to_string().replace(' ', "")
-}
-
 /// The subjects and values of `Table::FACTS`.
 fn facts(name: &Ident, state: &Type, handlers: &[&Type]) -> Vec<(String, TokenStream)> {
     let fingerprint = quote!(::sentinel_kernel::internal::Fingerprint);
@@ -112,7 +110,7 @@ pub fn expand(table: Table) -> Result<TokenStream> {
     let Table { mut attributes, visibility, name, state, entries } = table;
     let opcodes = number(&entries)?;
     let handlers: Vec<_> = entries.iter().map(|entry| &entry.handler).collect();
-    let names = handlers.iter().map(|handler| spelling(handler));
+    let names = handlers.iter().map(spelling);
     let (subjects, values): (Vec<_>, Vec<_>) = facts(&name, &state, &handlers).into_iter().unzip();
     let comments = subjects.iter().enumerate().map(|(index, subject)| {
         let index = Literal::usize_unsuffixed(index);

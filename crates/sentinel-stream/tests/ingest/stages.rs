@@ -14,6 +14,7 @@ use crate::frames::{self, ETHERNET};
 use crate::{Output, Test, assembling, assert_is_pattern, assert_says, bus, config, small, tests};
 
 pub const TESTS: &[Test] = tests![
+    the_gpus_build_of_the_handlers_agrees_with_the_hosts,
     the_transform_is_exact_for_every_pixel_value,
     any_geometry_is_placed_right_in_either_memory,
     the_validator_finds_any_one_wrong_pixel,
@@ -26,6 +27,13 @@ pub const TESTS: &[Test] = tests![
 
 fn generated(geometry: Geometry, images: u64) -> Generated {
     Generated::new(&geometry, 1 << 20, Some(images)).unwrap()
+}
+
+/// The builds are compared before the device is looked for, so this needs none.
+fn the_gpus_build_of_the_handlers_agrees_with_the_hosts(_: Backend) {
+    let nowhere = Config { backend: Backend::Cuda, device: 99, ..Config::default() };
+    let error = Bus::<PixelOps>::open_with(nowhere).err().expect("there is no such GPU");
+    assert!(!error.to_string().contains("the table"), "{error}");
 }
 
 fn the_transform_is_exact_for_every_pixel_value(backend: Backend) {
