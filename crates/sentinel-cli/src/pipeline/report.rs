@@ -107,9 +107,13 @@ impl fmt::Display for Summary {
         rejected[Reject::NoPixels as usize].1 = 0;
         let trailers =
             if no_pixels > 0 { format!(", {no_pixels} with no pixels") } else { String::new() };
+        let repeated = match self.stats.repeated {
+            0 => String::new(),
+            count => format!(", {count} repeated"),
+        };
         writeln!(
             f,
-            "images   {delivered} delivered{incomplete}, {} lost{}",
+            "images   {delivered} delivered{incomplete}, {} lost{}{repeated}",
             lost.total(),
             causes(&lost.by_cause())
         )?;

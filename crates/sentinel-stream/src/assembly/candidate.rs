@@ -47,9 +47,8 @@ pub(super) struct Candidate {
     /// Its distinct packets that only its claim explains, and when the latest came.
     support: usize,
     pub supported_at: u64,
-    /// The whole images among those: how many, the first, and the packets of the largest.
-    whole: u64,
-    first_whole: Option<u64>,
+    /// The ids of the whole images among those, and the packets of the largest.
+    pub whole: Vec<u64>,
     whole_packets: usize,
     /// Packets of the followed stream since its first.
     pub against: usize,
@@ -69,8 +68,7 @@ impl Candidate {
             images: BTreeMap::new(),
             support: 0,
             supported_at: packet.time,
-            whole: 0,
-            first_whole: None,
+            whole: Vec::new(),
             whole_packets: 0,
             against: 0,
             turns: (turn, turn),
@@ -84,6 +82,11 @@ impl Candidate {
 
     pub fn has_support(&self) -> bool {
         self.support > 0
+    }
+
+    /// Whether so many packets support it, with none of the stream's among them.
+    pub fn is_unbroken(&self, packets: usize) -> bool {
+        self.support >= packets && self.against == 0
     }
 
     /// Whether it has an older image under this packet's id: one that has timed out, or has another leader.
@@ -119,20 +122,23 @@ impl Candidate {
             && image.coverage.bytes() as usize == layout.bytes()
             && image.has_leader == layout.has_leaders
         {
-            self.whole += 1;
+            self.whole.push(piece.image);
             self.whole_packets = self.whole_packets.max(image.packets);
-            self.first_whole.get_or_insert(piece.image);
         }
     }
 
     /// Whether it is more than a few strays. `is_full` says that no more packets can be held.
     pub fn is_proven(&self, is_full: bool) -> bool {
-        let has_image = self.whole_packets >= 2 || self.whole >= FEW;
+        let whole = self.whole.len() as u64;
+        let has_image = self.whole_packets >= 2 || whole >= FEW;
         let fills_the_hold = is_full && self.support >= QUORUM.max(self.held.len() / 2);
         match self.claim {
             Claim::NewEpoch | Claim::Jump | Claim::Renewal => has_image || self.support >= QUORUM,
             Claim::Return { after_silence: true } => has_image || fills_the_hold,
-            Claim::Return { after_silence: false } => self.whole >= NEAR || fills_the_hold,
+            Claim::Return { after_silence: false } => {
+                let enough = if self.is_unbroken(QUORUM) { FEW } else { NEAR };
+                whole >= enough || fills_the_hold
+            }
         }
     }
 
@@ -142,7 +148,9 @@ impl Candidate {
         let mut ids: Vec<_> = start.iter().map(|held| held.packet.piece.image).collect();
         ids.sort_unstable();
         let median = ids[(ids.len() - 1) / 2];
-        self.first_whole
+        self.whole
+            .first()
+            .copied()
             .filter(|_| self.whole_packets >= 2 && self.held.len() < QUORUM)
             .unwrap_or(median)
     }

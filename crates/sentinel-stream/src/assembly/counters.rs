@@ -11,6 +11,8 @@ pub struct Counters {
     pub wasted_packets: u64,
     /// The images that were lost.
     pub lost: ImageLosses,
+    /// Images that came whole a second time, and were not taken for a new run's.
+    pub repeated: u64,
     /// How often the stream began again.
     pub restarts: u64,
 }

@@ -2,11 +2,13 @@
 
 use super::candidate::{Candidate, Claim, Held};
 use super::window::{Reach, Window};
-use super::{Arrival, Assembler, NEAR, Notice, QUORUM, Run, Verdict};
+use super::{Arrival, Assembler, FEW, NEAR, Notice, QUORUM, Run, Verdict};
 use crate::format::Kind;
 use crate::wire::{Flow, Reject};
 
 const MAX_CANDIDATES: usize = 16;
+const AFTER_SILENCE: Claim = Claim::Return { after_silence: true };
+const WITHOUT_SILENCE: Claim = Claim::Return { after_silence: false };
 
 impl Assembler {
     /// The number of the open image that a packet belongs to, or else what becomes of it.
@@ -35,62 +37,83 @@ impl Assembler {
             return Err(self.hold(packet, Claim::Renewal, had(&self.window) != Some(false)));
         }
 
-        let returned = Claim::Return { after_silence: true };
+        let had = had(&self.window);
+        if !piece.is_resent
+            && let Some(claim) = self.claim_to_return(packet, number, had, is_silent)
+        {
+            // The rest of an image that was given up is merely late.
+            return Err(self.hold(packet, claim, had != Some(false)));
+        }
         match (number, reach) {
             (Some(number), Reach::Open) => {
                 // While ids that went back are in doubt, these may be of the same new run.
-                let index = self.agreeing(packet, returned);
+                let index = self.agreeing(packet, AFTER_SILENCE);
                 if let Some(index) = index.filter(|&i| self.candidates[i].has_support()) {
                     self.candidates[index].delays_the_stream = true;
-                    return Err(self.hold(packet, returned, false));
+                    return Err(self.hold(packet, AFTER_SILENCE, false));
                 }
                 self.flows.add(packet.flow);
                 Ok(number)
             }
             (_, Reach::Ahead) => Err(self.hold(packet, Claim::Jump, true)),
-            _ => {
-                let had = had(&self.window);
-                let is_long_past = number.is_none_or(|number| self.window.is_long_past(number));
-                if !piece.is_resent && (is_silent || is_long_past) {
-                    // The rest of an image that was given up is merely late.
-                    let claim = Claim::Return { after_silence: is_silent };
-                    return Err(self.hold(packet, claim, had != Some(false)));
-                }
-                if let (Some(Run { refused, .. }), Some(number)) = (&mut self.run, number) {
-                    *refused = (
-                        refused.0 + 1,
-                        if refused.0 == 0 { number } else { number.min(refused.1) },
-                    );
-                    if refused.0 == 2 * QUORUM && had == Some(true) {
-                        self.notices.give(Notice::Repeats);
-                    }
-                }
-                Err(self.window.refuse(behind(had)))
-            }
+            _ => Err(self.window.refuse_behind(number, piece)),
         }
     }
 
-    /// The same for a held packet, whose candidate may have proved an image.
-    pub(super) fn judge_held(
+    /// Whether a packet under an old id may be of a new run.
+    fn claim_to_return(
         &mut self,
         packet: &Arrival,
-        proven: Option<u64>,
-    ) -> Result<u64, Reject> {
-        self.admit(packet, true)?;
-        let run =
-            self.run.filter(|run| run.epoch == packet.piece.epoch).ok_or(Reject::WrongEpoch)?;
-        let number = self.number(&run, packet.piece.image, proven.is_none()).ok_or(Reject::Late)?;
-        let is_near = |proven: u64| {
-            let current = proven.max(self.window.believed()).max(run.number);
-            number <= current + NEAR || self.window.is_within_reach(number, current)
+        number: Option<u64>,
+        had: Option<bool>,
+        is_silent: bool,
+    ) -> Option<Claim> {
+        let quick = self.agreeing(packet, WITHOUT_SILENCE).map(|index| &mut self.candidates[index]);
+        let is_behind = number.is_none_or(|number| self.window.reach(number) == Reach::Behind);
+        if is_silent && is_behind {
+            quick.into_iter().for_each(|candidate| candidate.claim = AFTER_SILENCE);
+            return Some(AFTER_SILENCE);
+        }
+        let (Some(number), Some(run)) = (number, self.run) else {
+            return Some(WITHOUT_SILENCE);
         };
-        match self.window.reach(number) {
-            Reach::Behind => Err(behind(self.window.had(number, &packet.piece))),
-            Reach::Ahead if !proven.is_some_and(is_near) => Err(Reject::Stray),
-            _ => {
-                self.flows.add(packet.flow);
-                Ok(number)
+        let is_passed = is_behind || number.saturating_add(1) < self.window.believed();
+        let is_old = had.unwrap_or(is_behind);
+        let may_return = match quick {
+            // A new run's packets must not fill the holes in the old one's images.
+            Some(candidate) if candidate.is_unbroken(FEW as usize) => is_passed || is_old,
+            Some(_) => is_passed && is_old,
+            None => {
+                is_passed
+                    && (self.window.is_long_past(number) || is_old && number < run.first + FEW)
             }
+        };
+        may_return.then_some(WITHOUT_SILENCE)
+    }
+
+    /// The same for a held packet, whose candidate may have proved an image.
+    pub(super) fn judge_held(&mut self, held: Held, proven: Option<u64>) -> Result<u64, Verdict> {
+        let Arrival { flow, piece, .. } = &held.packet;
+        let run = self.run.filter(|run| run.epoch == piece.epoch).ok_or(Reject::WrongEpoch);
+        let run = self.admit(&held.packet, true).and(run);
+        let run = run.map_err(|cause| self.window.refuse(cause))?;
+        let number = self.number(&run, piece.image, proven.is_none());
+        let Some(number) = number.filter(|number| self.window.reach(*number) != Reach::Behind)
+        else {
+            return Err(self.window.refuse_behind(number, piece));
+        };
+        let current = proven.map(|proven| proven.max(self.window.believed()).max(run.number));
+        let is_near =
+            |current| number <= current + NEAR || self.window.is_within_reach(number, current);
+        if self.window.reach(number) == Reach::Open || current.is_some_and(is_near) {
+            self.flows.add(*flow);
+            Ok(number)
+        } else if current.is_some_and(|current| number < current + self.rules.window as u64) {
+            // Reordering explains it, though there is no room for it yet.
+            self.add_to_candidate(held, Claim::Jump, true);
+            Err(Verdict::Hold(held.cell))
+        } else {
+            Err(self.window.refuse(Reject::Stray))
         }
     }
 
@@ -130,7 +153,7 @@ impl Assembler {
             is_jump_with_all(&|run, number| number < run.number + self.rules.window as u64);
         is_reached
             || candidate.against >= QUORUM && !may_be_early
-            || candidate.delays_the_stream
+            || (candidate.delays_the_stream || candidate.claim == WITHOUT_SILENCE)
                 && now.saturating_sub(candidate.supported_at) > self.timeout
     }
 
@@ -138,9 +161,11 @@ impl Assembler {
     /// contradict it. Returns whether there was one.
     pub(super) fn follow_proven(&mut self, is_silent: bool) -> bool {
         let is_full = self.free_cells.is_empty();
+        let is_gone = is_silent
+            || self.candidates.iter().any(|one| one.is_proven(is_full) && self.has_caught_up(one));
         let index = self.candidates.iter().position(|candidate| {
             let is_plain = candidate.claim == Claim::Renewal || self.is_short_jump(candidate);
-            candidate.is_proven(is_full) && (is_silent || is_full || is_plain)
+            candidate.is_proven(is_full) && (is_gone || is_full || is_plain)
         });
         index.inspect(|&index| self.follow(index)).is_some()
     }
@@ -211,6 +236,14 @@ impl Assembler {
             })
     }
 
+    /// Whether ids that went back are within a window of the stream's, and may soon pass for it.
+    fn has_caught_up(&self, candidate: &Candidate) -> bool {
+        let latest =
+            self.run.and_then(|run| self.number(&run, candidate.latest().piece.image, false));
+        candidate.claim == WITHOUT_SILENCE
+            && latest.is_some_and(|latest| !self.window.is_long_past(latest))
+    }
+
     fn is_being_renewed(&self, packet: &Arrival) -> bool {
         let index = self.agreeing(packet, Claim::Renewal);
         index.is_some_and(|index| self.candidates[index].latest().piece.image == packet.piece.image)
@@ -233,6 +266,16 @@ impl Assembler {
     }
 
     fn hold(&mut self, packet: &Arrival, claim: Claim, supports: bool) -> Verdict {
+        let cell = self.free_cells.pop().expect("a full hold is emptied at once");
+        self.add_to_candidate(Held { packet: *packet, cell }, claim, supports);
+        if !self.follow_proven(self.is_silent(packet.time)) && self.free_cells.is_empty() {
+            self.dismiss(self.largest().expect("there are candidates"));
+        }
+        Verdict::Hold(cell)
+    }
+
+    fn add_to_candidate(&mut self, held: Held, claim: Claim, supports: bool) {
+        let packet = &held.packet;
         let mut index = self.agreeing(packet, claim);
         if let Some(stale) =
             index.take_if(|i| self.candidates[*i].is_stale_for(packet, self.timeout))
@@ -247,27 +290,23 @@ impl Assembler {
             self.candidates.push(Candidate::new(claim, packet, self.turns));
             self.candidates.len() - 1
         });
-        let cell = self.free_cells.pop().expect("a full hold is emptied at once");
-        self.candidates[index].add(
-            Held { packet: *packet, cell },
-            supports,
-            self.turns,
-            &self.layout,
-        );
+        self.candidates[index].add(held, supports, self.turns, &self.layout);
         self.turns += 1;
-        if !self.follow_proven(self.is_silent(packet.time)) && self.free_cells.is_empty() {
-            self.dismiss(self.largest().expect("there are candidates"));
-        }
-        Verdict::Hold(cell)
     }
 
     /// Gives a candidate's packets a last chance to fit the stream, or counts them at once if they
     /// cannot.
     fn dismiss(&mut self, index: usize) {
         let candidate = self.candidates.remove(index);
-        if self.run.is_some_and(|run| run.epoch == candidate.epoch)
+        if let Some(run) = self.run.filter(|run| run.epoch == candidate.epoch)
             && candidate.claim != Claim::NewEpoch
         {
+            if candidate.claim == WITHOUT_SILENCE {
+                // The window counts the others, as their packets come back to it.
+                let numbers = candidate.whole.iter().map(|&id| self.number(&run, id, false));
+                let old = numbers.filter(|one| one.is_none_or(|one| self.window.is_long_past(one)));
+                self.window.counters.repeated += old.count() as u64;
+            }
             return self.released.extend(candidate.held.into_iter().map(|held| (held, None)));
         }
         let Arrival { flow, time, .. } = *candidate.latest();
@@ -283,6 +322,10 @@ impl Assembler {
                     .give(Notice::OtherEpoch { followed: run.epoch, other: candidate.epoch });
             }
         }
+        self.refuse_all(candidate, cause);
+    }
+
+    fn refuse_all(&mut self, candidate: Candidate, cause: Reject) {
         for Held { packet, cell } in candidate.held {
             self.refuse(Some(&packet.flow), cause);
             self.free_cells.push(cell);
@@ -297,6 +340,15 @@ impl Assembler {
             return self.dismiss(index);
         }
         let candidate = self.candidates.remove(index);
+        // The old run's repeats have ids that the new one will use.
+        let is_repeat = |other: &Candidate| {
+            jumped.is_none() && other.claim == WITHOUT_SILENCE && other.turns.1 < candidate.turns.0
+        };
+        while let Some(index) = self.candidates.iter().position(is_repeat) {
+            let repeats = self.candidates.remove(index);
+            self.window.counters.repeated += repeats.whole.len() as u64;
+            self.refuse_all(repeats, Reject::Duplicate);
+        }
         let proven = jumped.unwrap_or_else(|| self.start_run(&candidate, id));
         self.released.extend(candidate.held.iter().map(|&held| (held, Some(proven))));
 
@@ -318,7 +370,7 @@ impl Assembler {
             other.claim = match (other.epoch == candidate.epoch, is_ahead) {
                 (false, _) => Claim::NewEpoch,
                 (true, true) => Claim::Jump,
-                (true, false) => Claim::Return { after_silence: false },
+                (true, false) => WITHOUT_SILENCE,
             };
         }
     }
@@ -336,7 +388,7 @@ impl Assembler {
             self.window.end_run();
             self.window.counters.restarts += 1;
             if old.epoch == candidate.epoch {
-                sent_from = (old.refused.0 >= 2 * QUORUM).then_some(old.refused.1);
+                sent_from = None;
             } else {
                 // An epoch that goes on where it left off never ended, so the one between was a
                 // second source.
@@ -354,12 +406,7 @@ impl Assembler {
         self.window.start_run(candidate.epoch, number, sent_from);
         let heard = candidate.held[0].packet.time;
         let epoch = candidate.epoch;
-        self.run = Some(Run { epoch, id, number, heard, source_time: None, refused: (0, 0) });
+        self.run = Some(Run { epoch, id, number, heard, source_time: None, first: number });
         number + lead
     }
-}
-
-/// Why a packet of a settled image is refused, given whether the image had it.
-fn behind(had: Option<bool>) -> Reject {
-    if had == Some(true) { Reject::Duplicate } else { Reject::Late }
 }

@@ -50,7 +50,7 @@ impl fmt::Display for Notice {
                 "following epoch {followed}, and ignoring a second stream with the same addresses in epoch {other}; --epoch chooses among them"
             ),
             Self::Repeats => f.write_str(
-                "packets keep coming for images that are past, and are refused; if the source began again with so short a pause, set --timeout-ms below it",
+                "whole images come a second time, and are counted as repeated; if the source began again, give each of its runs an epoch, or set --timeout-ms below its pause",
             ),
         }
     }

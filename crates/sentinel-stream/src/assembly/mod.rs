@@ -162,8 +162,8 @@ struct Run {
     heard: u64,
     /// The latest time on the source's own clock.
     source_time: Option<u64>,
-    /// The packets since it was heard that were refused for being behind, and their lowest image.
-    refused: (usize, u64),
+    /// The number of the image that it began with.
+    first: u64,
 }
 
 /// Sorts the packets of one stream into images.
@@ -300,13 +300,13 @@ impl Assembler {
     }
 
     /// Decides about the next held packet whose turn has come, and gives its cell and its piece.
-    /// The verdict is never to hold it. Unless it is to wait, the cell is free from the next offer on.
+    /// Unless it is to wait, or to be held where it is, the cell is free from the next offer on.
     pub fn next_held(
         &mut self,
         take_slot: impl FnOnce(u64) -> Slot,
     ) -> Option<(usize, Piece, Verdict)> {
-        let &(Held { packet, cell }, proven) = self.released.front()?;
-        let verdict = match self.judge_held(&packet, proven) {
+        let (held @ Held { packet, cell }, proven) = self.released.pop_front()?;
+        let verdict = match self.judge_held(held, proven) {
             Ok(number) => {
                 let verdict = self.accept(number, (&packet, 1), take_slot);
                 if proven == Some(number) && verdict != Verdict::Wait {
@@ -314,11 +314,12 @@ impl Assembler {
                 }
                 verdict
             }
-            Err(cause) => self.window.refuse(cause),
+            Err(verdict) => verdict,
         };
-        if verdict != Verdict::Wait {
-            self.released.pop_front();
-            self.free_cells.push(cell);
+        match verdict {
+            Verdict::Wait => self.released.push_front((held, proven)),
+            Verdict::Hold(_) => {}
+            _ => self.free_cells.push(cell),
         }
         Some((cell, packet.piece, verdict))
     }
@@ -378,6 +379,9 @@ impl Assembler {
 
     /// The next thing to tell the user.
     pub fn next_notice(&mut self) -> Option<Notice> {
+        if self.window.counters.repeated > 0 {
+            self.notices.give(Notice::Repeats);
+        }
         self.notices.take()
     }
 
@@ -403,7 +407,7 @@ impl Assembler {
             (run.id, run.number) = (packet.piece.image, number);
             run.source_time = run.source_time.max(packet.piece.time);
             if number < self.window.believed() {
-                (run.heard, run.refused.0) = (run.heard.max(packet.time), 0);
+                run.heard = run.heard.max(packet.time);
             }
         }
         verdict

@@ -22,6 +22,8 @@ struct Entry {
     slot: Option<usize>,
     packets: u64,
     coverage: Coverage,
+    /// What has come a second time.
+    repeats: Coverage,
     has_leader: bool,
     has_wrong_leader: bool,
     /// Its first packet came before its turn, and may be a stray. So a second packet for the same
@@ -81,8 +83,10 @@ pub(super) struct Window {
 impl Window {
     pub fn new(layout: Layout, rules: &Rules) -> Self {
         assert!(rules.window > 0, "a window holds at least one image");
+        // There is room for the open images, and for those that are not long past.
+        let entries = 2 * rules.window.max(NEAR as usize).next_power_of_two();
         Self {
-            entries: vec![Entry::default(); rules.window.next_power_of_two()].into(),
+            entries: vec![Entry::default(); entries].into(),
             size: rules.window as u64,
             layout,
             image_bytes: layout.bytes() as u32,
@@ -179,6 +183,29 @@ impl Window {
             Kind::Pixels => entry.coverage.overlaps(&bytes_of(piece)),
             _ => entry.has_leader,
         })
+    }
+
+    /// Refuses a piece of an image that is settled, or from before the run.
+    pub fn refuse_behind(&mut self, number: Option<u64>, piece: &Piece) -> Verdict {
+        let had = number.and_then(|number| self.had(number, piece));
+        if let Some(number) = number.filter(|number| !self.is_long_past(*number)) {
+            self.count_repeat(number, piece);
+        }
+        self.refuse(if had == Some(true) { Reject::Duplicate } else { Reject::Late })
+    }
+
+    /// Counts an image each time that all of it has come again.
+    fn count_repeat(&mut self, number: u64, piece: &Piece) {
+        let index = self.index(number);
+        let entry = &mut self.entries[index];
+        if (entry.number, piece.kind) == (number, Kind::Pixels)
+            && entry.packets > 0
+            && entry.repeats.insert(bytes_of(piece)).is_ok()
+            && entry.repeats.bytes() == self.image_bytes
+        {
+            entry.repeats.clear();
+            self.counters.repeated += 1;
+        }
     }
 
     /// Refuses a wrong leader. Its image has another layout, unless a right one says otherwise.
@@ -374,6 +401,9 @@ impl Window {
         let (slot, index) = (entry.slot.filter(|_| replaces), self.index(number));
         if replaces && piece.time.is_some() {
             self.entries[index].source_time = piece.time;
+        }
+        if cause == Reject::Duplicate {
+            self.count_repeat(number, piece);
         }
         let refusal = self.refuse(cause);
         slot.map_or(refusal, |slot| {

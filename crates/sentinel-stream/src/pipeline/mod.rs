@@ -212,12 +212,14 @@ impl<T: Table> Pipeline<T> {
 
     /// The counters so far.
     pub fn stats(&mut self) -> Stats {
-        let Counters { packets, wasted_packets, lost, restarts } = *self.assembler.counters();
+        let Counters { packets, wasted_packets, lost, repeated, restarts } =
+            *self.assembler.counters();
         Stats {
             packets,
             kernel_drops: self.packets.kernel_drops(),
             wasted_packets,
             lost,
+            repeated,
             restarts,
             cut_off: self.progress == Progress::CutOff,
             ..self.stats

@@ -18,6 +18,8 @@ pub struct Stats {
     pub incomplete: u64,
     /// Images that were not.
     pub lost: ImageLosses,
+    /// Images that came whole a second time, and were not taken for a new run's.
+    pub repeated: u64,
     /// How often the source began again.
     pub restarts: u64,
     /// Whether the input is a capture that ends in the middle of a packet.

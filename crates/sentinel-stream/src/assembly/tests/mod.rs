@@ -187,23 +187,73 @@ fn ids_that_go_back_after_silence_are_a_restart() {
 }
 
 #[test]
-fn a_restart_with_no_silence_is_followed_and_what_it_cost_is_counted() {
-    let mut rig = Rig::standard();
-    rig.send_images(CAMERA, 0..60);
-    for image in 0..60 {
-        rig.pause(10);
-        rig.send_images(AGAIN, image..image + 1);
+fn a_restart_with_no_silence_loses_nothing() {
+    let lengths = [(4, 4), (60, 60), (60, 5), (16, 100), (70, 70), (500, 100)];
+    for ((old, new), pause) in lengths.into_iter().flat_map(|both| [(both, 0), (both, 30)]) {
+        for first in [0, 1000] {
+            let mut rig = Rig::standard();
+            rig.send_images(CAMERA, first..first + old);
+            for image in first..first + new {
+                rig.pause(pause);
+                rig.send_images(AGAIN, image..image + 1);
+            }
+            rig.finish();
+            rig.expect(first..first + old + new);
+            let (before, after) = rig.delivered.split_at(old as usize);
+            assert!(before.iter().all(|one| one.content == Some(CAMERA.content)));
+            assert!(after.iter().all(|one| one.content == Some(AGAIN.content)));
+            assert_eq!((lost(&rig).total(), rig.assembler.counters().restarts), (0, 1));
+        }
     }
-    rig.finish();
-    rig.expect((0..60).chain(70..120));
-    assert_eq!(lost(&rig), ImageLosses { missing: 10, ..Default::default() });
-    assert_eq!(rig.assembler.next_notice(), Some(Notice::Repeats));
+}
 
-    let mut rig = Rig::standard();
-    rig.send_images(CAMERA, 0..500);
-    rig.send_images(AGAIN, 0..100);
-    rig.finish();
-    rig.expect(0..600);
+#[test]
+fn a_quick_restart_fills_no_hole_of_the_old_run() {
+    for hole in [9, 16, 5 * 16 + 3, 19 * 16] {
+        let mut rig = Rig::standard();
+        rig.send_packets(CAMERA, (0..20 * 16).filter(|&number| number != hole));
+        rig.send_images(AGAIN, 0..30);
+        rig.finish();
+        rig.expect((0..50).filter(|&image| image != hole / 16));
+        assert_eq!(lost(&rig), ImageLosses { unfinished: 1, ..Default::default() });
+    }
+}
+
+#[test]
+fn whole_images_that_prove_no_restart_are_counted() {
+    for (old, again) in [(2, 0..2), (40, 20..40), (200, 0..20)] {
+        let mut rig = Rig::standard();
+        rig.send_images(CAMERA, 0..old);
+        rig.send_images(CAMERA, again.clone());
+        rig.send_images(CAMERA, old..250);
+        expect_clean(&mut rig, 0..250);
+        assert_eq!(rig.assembler.counters().repeated, again.end - again.start);
+        assert_eq!(rig.assembler.next_notice(), Some(Notice::Repeats));
+    }
+}
+
+#[test]
+fn a_link_that_repeats_every_packet_is_no_restart() {
+    for (lag, pause) in [(0_u64, 0), (0, 500), (5, 0), (100, 0)] {
+        let mut rig = Rig::standard();
+        for number in 0..20 * 16 + lag {
+            rig.pause(if number % 16 == 0 { pause } else { 0 });
+            let both = [Some(number).filter(|_| number < 20 * 16), number.checked_sub(lag)];
+            rig.send_packets(CAMERA, both.into_iter().flatten());
+        }
+        expect_clean(&mut rig, 0..20);
+    }
+}
+
+#[test]
+fn a_packet_from_the_far_end_of_the_window_may_come_at_the_start() {
+    for (first, position) in [(0, 0), (0, 5), (1000, 0), (1000, 5), (1000, 15)] {
+        let mut rig = Rig::standard();
+        let mut packets = Vec::from_iter(16 * first..16 * (first + 100));
+        packets[position..=63 * 16].rotate_right(1);
+        rig.send_packets(CAMERA, packets);
+        expect_clean(&mut rig, first..first + 100);
+    }
 }
 
 #[test]

@@ -103,8 +103,11 @@ fn each_image_that_was_sent_whole_is_delivered_once_under_its_own_number() {
         let start = first;
         for content in 1..=runs {
             scenario.run(Sender { host: 1, epoch, content }, first, has_second_source);
-            // The next run has a new epoch, or goes back after silence, or both.
-            let (is_new, is_silent) = scenario.random.choice([(1, 0), (0, 1), (1, 1)]).unwrap();
+            // The next run has a new epoch, or silence before it, or both. The second may have
+            // neither, if the window is longer than an outage.
+            let ways = if content == 1 && window > 20 { 4 } else { 3 };
+            let ways = &[(1, 0), (0, 1), (1, 1), (0, 0)][..ways];
+            let &(is_new, is_silent) = scenario.random.choice(ways).unwrap();
             scenario.rig.pause(is_silent * 150);
             (epoch, first) = (epoch + is_new, scenario.random.u64(..=first.min(1)));
         }
