@@ -16,17 +16,20 @@ enum Files {
 
 pub struct Runs {
     config: StoreConfig,
-    /// `None` only after the next run's could not be made.
+    /// `None` only after an error.
     files: Option<Files>,
     /// The run of the last image.
     run: Option<u64>,
     appended: u64,
     committed: u64,
+    /// The images in files that are closed.
+    closed: u64,
 }
 
 impl Runs {
     pub fn begin(config: StoreConfig) -> io::Result<Self> {
-        let mut runs = Self { config, files: None, run: None, appended: 0, committed: 0 };
+        let mut runs =
+            Self { config, files: None, run: None, appended: 0, committed: 0, closed: 0 };
         runs.begin_run()?;
         Ok(runs)
     }
@@ -46,15 +49,25 @@ impl Runs {
         let is_new_run =
             self.run.replace(record.facts.run).is_some_and(|run| run != record.facts.run);
         if is_new_run && self.config.destination.is_pattern() {
-            self.end_run()?;
+            // The user may have taken a finished run's file away, which must not cost the next.
+            let finished = Some(self.committed).filter(|count| *count == self.appended);
+            match (self.end_run(), finished) {
+                (Err(error), Some(count)) if error.kind() == io::ErrorKind::NotFound => {
+                    self.committed = count;
+                }
+                (ended, _) => ended?,
+            }
+            self.closed = self.committed;
             self.begin_run()?;
+        }
+        if matches!(&self.files, Some(Files::Hdf5(writer)) if writer.is_full()) {
+            self.commit()?;
+            self.closed = self.committed;
         }
         match self.files.as_mut().expect("a store appends nothing after an error") {
             Files::Npy(writer) => writer.append(&record, &image.slot().pixels_as()?)?,
             Files::Hdf5(writer) => {
                 if writer.is_full() {
-                    writer.commit()?;
-                    self.committed = self.appended;
                     writer.next_file(&(self.config.counters)())?;
                 }
                 writer.append(&record, chunks.expect("images for HDF5 are compressed"))?;
@@ -66,13 +79,18 @@ impl Runs {
 
     /// Shows readers the images so far.
     pub fn commit(&mut self) -> io::Result<()> {
-        match &mut self.files {
-            Some(Files::Npy(writer)) => writer.commit()?,
-            Some(Files::Hdf5(writer)) => writer.commit()?,
+        let outcome = match &mut self.files {
+            Some(Files::Npy(writer)) => writer.commit(),
+            Some(Files::Hdf5(writer)) => writer.commit(),
             None => return Ok(()),
+        };
+        match outcome.as_ref().map_err(io::Error::kind) {
+            Ok(()) => self.committed = self.appended,
+            // The open file is gone, and its images with it.
+            Err(io::ErrorKind::NotFound) => (self.files, self.committed) = (None, self.closed),
+            Err(_) => {}
         }
-        self.committed = self.appended;
-        Ok(())
+        outcome
     }
 
     pub fn end_run(&mut self) -> io::Result<()> {

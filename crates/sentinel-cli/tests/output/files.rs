@@ -138,6 +138,46 @@ pub fn a_restart_of_the_source_begins_the_next_file(setup: &Setup, folder: &str)
     assert_eq!(counts, [16, 32, 16, 32]);
 }
 
+pub fn a_file_that_is_deleted_or_replaced_ends_the_run(setup: &Setup, folder: &str) {
+    let delete: fn(&str) = |path| fs::remove_file(path).unwrap();
+    let write_over: fn(&str) = |path| fs::write(path, [b'x'; 1000]).unwrap();
+    for (output, name, harm, written) in [
+        ("a.npy", "a.npy", delete, 0),
+        ("b.npy", "b.npy", write_over, 0),
+        ("c.npy", "c.facts.npy", delete, 16),
+        ("a.h5", "a.h5", delete, 0),
+        ("b.h5", "b.h5", write_over, 0),
+        ("c.h5 --images-per-file 10", "c_data_000002.h5", delete, 10),
+    ] {
+        let mut pipeline = live(setup, &format!("--output {folder}/{output}"));
+        let to = format!("{} {SLOW} --epoch 1 --batches 1", address(&mut pipeline));
+        source(setup, &to);
+        assert!((0..100).any(|_| count_images(folder, output.split(' ').next().unwrap()) == 16));
+        harm(&format!("{folder}/{name}"));
+        // With no further image, the end of the run finds it out.
+        match name.starts_with('a') {
+            true => pipeline.signal(SIGINT),
+            false => source(setup, &format!("{to} --first-batch 1")),
+        }
+        let summary = pipeline.fails(&format!("{name}: it was deleted or replaced"));
+        assert_eq!(summary["written"], written, "{name}");
+    }
+}
+
+pub fn a_file_may_be_renamed_and_a_finished_run_deleted(setup: &Setup, folder: &str) {
+    let mut pipeline = live(setup, &format!("--output {folder}/{{n}}.h5"));
+    let to = format!("{} {SLOW} --batches 1", address(&mut pipeline));
+    source(setup, &format!("{to} --epoch 1"));
+    fs::rename(format!("{folder}/1.h5"), format!("{folder}/dark.h5")).unwrap();
+    source(setup, &format!("{to} --epoch 1 --first-batch 1"));
+    assert!((0..100).any(|_| count_images(folder, "dark.h5") == 32));
+    fs::remove_file(format!("{folder}/dark.h5")).unwrap();
+    source(setup, &format!("{to} --epoch 2"));
+    pipeline.signal(SIGINT);
+    pipeline.succeeds();
+    assert_eq!(count_images(folder, &names(folder)[0]), 16);
+}
+
 /// Replays more than fits, and checks that the files hold as many images as the summary says.
 fn overfill(setup: &Setup, replay: &str, folder: &str, outputs: &[&str], error: &str) {
     for output in outputs {

@@ -32,6 +32,8 @@ fn main() {
             files::a_replay_is_stored_with_its_settings_and_counters,
             files::a_reader_follows_a_run_and_a_kill_spoils_nothing,
             files::a_restart_of_the_source_begins_the_next_file,
+            files::a_file_that_is_deleted_or_replaced_ends_the_run,
+            files::a_file_may_be_renamed_and_a_finished_run_deleted,
             files::a_file_that_may_not_grow_stays_whole
         ],
         tests![has_h5py && sentinel_test_network::with_veth(1500, || ()).is_ok();

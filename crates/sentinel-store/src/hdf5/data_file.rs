@@ -13,7 +13,7 @@ use nix::fcntl::posix_fallocate;
 use rust_hdf5::format::superblock::SuperblockV2V3;
 use rust_hdf5::swmr::SwmrFileWriter;
 use rust_hdf5::{FileLocking, FilterPipeline, Result};
-use sentinel_stream::{Record, Shape};
+use sentinel_stream::{Record, Shape, files};
 
 use super::Chunks;
 use super::layout::{GROUPS, Series, Text, create_whole};
@@ -32,6 +32,8 @@ pub struct DataFile {
     writer: SwmrFileWriter,
     /// The same file, for what the library does not do.
     file: Arc<File>,
+    /// As the last commit left it.
+    superblock: Vec<u8>,
     prefault: Option<Prefault>,
     columns: Vec<usize>,
     mask: usize,
@@ -86,6 +88,7 @@ impl DataFile {
                 writer,
                 prefault: Prefault::new(&file),
                 file,
+                superblock: Vec::new(),
                 columns,
                 mask: images[0],
                 pixels: images[1],
@@ -122,6 +125,7 @@ impl DataFile {
 
     /// Shows readers the images so far.
     pub fn commit(&mut self) -> Result<()> {
+        files::ensure_intact(&self.file, &self.superblock)?;
         self.extend_mask()?;
         self.writer.flush()?;
         // The library marks the file as open, and HDF5 would then refuse it to ordinary readers:
@@ -131,7 +135,8 @@ impl DataFile {
         let superblock =
             SuperblockV2V3 { file_consistency_flags: 0, ..SuperblockV2V3::decode(&bytes)? };
         self.used = superblock.end_of_file_address;
-        Ok(self.file.write_all_at(&superblock.encode(), 0)?)
+        self.superblock = superblock.encode();
+        Ok(self.file.write_all_at(&self.superblock, 0)?)
     }
 
     pub fn close(mut self, counters: &str) -> Result<()> {

@@ -91,27 +91,33 @@ impl NpyWriter {
         self.count
     }
 
-    /// Shows readers the images so far.
-    pub fn commit(&self) -> io::Result<()> {
-        self.arrays().try_for_each(|(array, rows)| array.write_header(rows))
+    /// Shows readers the images so far. It fails if a file has been deleted or replaced: with
+    /// `NotFound` if that is the one with the images.
+    pub fn commit(&mut self) -> io::Result<()> {
+        self.images.ensure_intact()?;
+        self.arrays().try_for_each(|(array, rows)| {
+            array.ensure_intact().map_err(io::Error::other)?;
+            array.write_header(rows)
+        })
     }
 
     /// Completes the files and reports any error, which a drop cannot. Returns the image count.
-    pub fn finish(self) -> io::Result<u64> {
+    pub fn finish(mut self) -> io::Result<u64> {
         self.close()?;
         Ok(self.count)
     }
 
     /// Each array with its length. The images come last, so that none is seen without its record.
-    fn arrays(&self) -> impl Iterator<Item = (&Array, u64)> {
-        let missing = self.missing.iter().map(|array| (array, self.holes));
-        missing.chain([&self.sequences, &self.facts, &self.images].map(|array| (array, self.count)))
+    fn arrays(&mut self) -> impl Iterator<Item = (&mut Array, u64)> {
+        let Self { images, sequences, facts, missing, count, holes, .. } = self;
+        let missing = missing.iter_mut().map(|array| (array, *holes));
+        missing.chain([sequences, facts, images].map(|array| (array, *count)))
     }
 
     /// Also cuts off what a failed append left behind.
-    fn close(&self) -> io::Result<()> {
-        self.arrays().try_for_each(|(array, rows)| array.truncate(rows))?;
-        self.commit()
+    fn close(&mut self) -> io::Result<()> {
+        self.commit()?;
+        self.arrays().try_for_each(|(array, rows)| array.truncate(rows))
     }
 }
 
@@ -129,7 +135,8 @@ struct Array {
     dtype: String,
     row_shape: String,
     row_bytes: usize,
-    header_bytes: usize,
+    /// As it was last written.
+    header: Vec<u8>,
 }
 
 impl Array {
@@ -144,8 +151,8 @@ impl Array {
         overwrite: bool,
     ) -> io::Result<Self> {
         let file = files::create(&path, overwrite)?;
-        let header_bytes = (dtype.len() + 120).next_multiple_of(64);
-        let array = Self { file, path, dtype, row_shape, row_bytes, header_bytes };
+        let header = vec![0; (dtype.len() + 120).next_multiple_of(64)];
+        let mut array = Self { file, path, dtype, row_shape, row_bytes, header };
         array.write_header(0).inspect_err(|_| drop(fs::remove_file(&array.path)))?;
         Ok(array)
     }
@@ -157,14 +164,20 @@ impl Array {
         Self::create(path, dtype, String::new(), 8 * names.len(), overwrite)
     }
 
-    fn write_header(&self, rows: u64) -> io::Result<()> {
+    fn ensure_intact(&self) -> io::Result<()> {
+        self.named(files::ensure_intact(&self.file, &self.header))
+    }
+
+    fn write_header(&mut self, rows: u64) -> io::Result<()> {
         let Self { dtype, row_shape, .. } = self;
         let text =
             format!("{{'descr': {dtype}, 'fortran_order': False, 'shape': ({rows},{row_shape})}}");
-        let length = self.header_bytes - Self::MAGIC.len() - 2;
+        let length = self.header.len() - Self::MAGIC.len() - 2;
         let text = format!("{text:width$}\n", width = length - 1);
         let header = [Self::MAGIC, &(length as u16).to_le_bytes(), text.as_bytes()].concat();
-        self.named(self.file.write_all_at(&header, 0))
+        self.named(self.file.write_all_at(&header, 0))?;
+        self.header = header;
+        Ok(())
     }
 
     /// Writes rows from `row` on.
@@ -177,7 +190,7 @@ impl Array {
     }
 
     fn offset(&self, row: u64) -> u64 {
-        self.header_bytes as u64 + row * self.row_bytes as u64
+        self.header.len() as u64 + row * self.row_bytes as u64
     }
 
     fn named(&self, result: io::Result<()>) -> io::Result<()> {
