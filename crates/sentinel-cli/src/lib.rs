@@ -8,7 +8,7 @@ mod bench;
 mod doctor;
 mod dpdk;
 mod egress;
-pub mod embedded;
+mod embedding;
 mod format;
 mod hello;
 mod invocation;
@@ -18,6 +18,14 @@ mod signals;
 mod source;
 mod store;
 mod watch;
+
+/// The pipeline and the receiver inside another program, with the settings of their commands.
+pub mod embedded {
+    pub use crate::egress::UCX_DEFAULTS;
+    pub use crate::egress::receive::embedded::EmbeddedReceiver;
+    pub use crate::embedding::{Delivery, Images, Settings};
+    pub use crate::pipeline::embedded::EmbeddedPipeline;
+}
 
 use std::process::ExitCode;
 

@@ -7,7 +7,15 @@ use sentinel_kernel::internal::reflect::{Form, Lister, Plain, Usage};
 use sentinel_kernel::{Command, Handler, Nop, Pod, Serves, Table};
 
 use crate::element::Element;
-use crate::stubs::is_built_in;
+
+/// The stubs that every module has.
+pub(crate) const COMMON: &str = include_str!("module.pyi");
+
+/// Whether a bus has a method or a property of this name already.
+fn is_built_in(name: &str) -> bool {
+    let (_, queue_and_bus) = COMMON.split_once("class Queue").expect("the stubs have a queue");
+    queue_and_bus.contains(&format!("def {name}("))
+}
 
 const KEYWORDS: &str = "and as assert async await break class continue def del elif else except \
     finally for from global if import in is lambda nonlocal not or pass raise return self try while \

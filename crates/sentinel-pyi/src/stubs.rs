@@ -6,10 +6,9 @@ use std::{env, fs};
 use sentinel_kernel::Table;
 
 use crate::element::{Dtype, Element};
-use crate::signature::{Kind, Method, Returns, Variant, methods};
+use crate::signature::{COMMON, Kind, Method, Returns, Variant, methods};
 
-const COMMON: &str = include_str!("module.pyi");
-/// The line of that file which the handlers replace.
+/// The line of the common stubs that the handlers replace.
 const HANDLERS: &str = "    # The handlers.\n";
 
 /// For `build.rs`: leaves `__init__.pyi` and `py.typed` in `OUT_DIR`, from where maturin takes them.
@@ -33,12 +32,6 @@ pub fn write_with<T: Table>(more: &str) {
 /// The stubs of table `T`'s module.
 pub fn stubs<T: Table>() -> String {
     COMMON.replace(HANDLERS, &String::from_iter(methods::<T>().iter().map(stub)))
-}
-
-/// Whether a bus has a method or a property of this name already.
-pub(crate) fn is_built_in(name: &str) -> bool {
-    let (_, queue_and_bus) = COMMON.split_once("class Queue").expect("the stubs have a queue");
-    queue_and_bus.contains(&format!("def {name}("))
 }
 
 fn stub(method: &Method) -> String {

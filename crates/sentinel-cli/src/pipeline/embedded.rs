@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::output::OutputArgs;
 use super::{Args, tell_notices};
-use crate::embedded::{Delivery, Images, Settings};
+use crate::embedding::{Delivery, Images, Settings};
 
 /// It takes packets only while it is being polled, on the thread that opened it.
 pub struct EmbeddedPipeline {

@@ -10,22 +10,23 @@ use anyhow::Result;
 use sentinel_host::Bus;
 use sentinel_pixels::CheckPattern;
 use sentinel_store::{Store, StoreConfig};
-use sentinel_stream::egress::{self, Image, Receiver, ReceiverStats};
+use sentinel_stream::egress::{self, Image, ReceiverStats};
 use sentinel_stream::slots::Lease;
 use sentinel_stream::{PixelOps, Record, Recorded, Shape, Transform, Validation, Validator};
 use sentinel_watch::{Tap, Watch};
 use serde::Serialize;
 
+use super::link::Link;
 use crate::signals::stop_flag;
 use crate::store::Plan;
 
 pub type Next = Result<Poll<Option<Unkept>>, egress::Error>;
 
-pub fn next(receiver: &mut Receiver, timeout: Duration) -> Next {
+pub fn next(link: &mut Link, timeout: Duration) -> Next {
     if stop_flag().load(Ordering::Relaxed) {
-        receiver.leave();
+        link.receiver.leave();
     }
-    Ok(receiver.poll(timeout)?.map(|image| image.map(|image| Unkept(Some(image)))))
+    Ok(link.poll(timeout)?.map(|image| image.map(|image| Unkept(Some(image)))))
 }
 
 /// An image that is not to be confirmed until it has been passed on, whatever goes wrong before.
@@ -89,7 +90,7 @@ impl Consumer {
     }
 
     /// Takes images until the stream ends, several at once when they are waiting.
-    pub fn drain(&mut self, receiver: &mut Receiver, mut news: Next) -> Result<()> {
+    pub fn drain(&mut self, link: &mut Link, mut news: Next) -> Result<()> {
         let mut images = Vec::new();
         loop {
             let is_idle = match news {
@@ -109,13 +110,13 @@ impl Consumer {
             let now = Instant::now();
             if self.watch.is_due(now) {
                 // A gap may be another receiver's image, so the log of losses is the producer's.
-                self.watch.publish(&self.summary(receiver.stats(), None), now);
+                self.watch.publish(&self.summary(link.receiver.stats(), None), now);
                 if self.store.as_ref().is_some_and(Store::has_failed) {
-                    receiver.leave();
+                    link.receiver.leave();
                 }
             }
             let patience = if images.is_empty() { self.tap.patience() } else { Duration::ZERO };
-            news = next(receiver, patience);
+            news = next(link, patience);
         }
     }
 

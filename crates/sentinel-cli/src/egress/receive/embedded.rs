@@ -6,25 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args as _, Command};
-use sentinel_host::Bus;
-use sentinel_stream::egress::Receiver;
-use sentinel_stream::{PixelOps, Shape};
 use serde_json::{Value, json};
 
 use super::Args;
-use crate::egress::{log, shared_gpu};
-use crate::embedded::{Delivery, Images, Settings};
+use super::link::Link;
+use crate::embedding::{Delivery, Images, Settings};
 use crate::store::StoreArgs;
 use crate::watch::WatchArgs;
 
 /// An image counts as delivered once the caller has dropped it.
-pub struct EmbeddedReceiver {
-    receiver: Receiver,
-    bus: Bus<PixelOps>,
-    args: Args,
-    shape: Shape,
-    may_adopt: bool,
-}
+pub struct EmbeddedReceiver(Link);
 
 impl EmbeddedReceiver {
     /// The flags that it takes.
@@ -35,39 +26,27 @@ impl EmbeddedReceiver {
 
     /// Opens the bus, and connects in the background.
     pub fn open(flags: &[OsString]) -> Result<Self> {
-        let args: Args = Self::settings().parse(flags)?;
-        let (bus, shape) = (Bus::open_with(shared_gpu(args.backend)?)?, args.slots.shape()?);
-        let receiver = Receiver::connect(&bus, args.receiver(shape), log)?;
-        Ok(Self { receiver, bus, args, shape, may_adopt: true })
+        Ok(Self(Self::settings().parse::<Args>(flags)?.open()?))
     }
 }
 
 impl Images for EmbeddedReceiver {
     fn poll(&mut self, timeout: Duration) -> Result<Poll<Option<Delivery>>> {
-        let next = self.receiver.poll(timeout);
-        if let Err(error) = &next
-            && self.may_adopt
-            && self.receiver.stats().connections == 0
-            && let Some(shape) = self.args.offered_shape(error, self.shape)
-        {
-            (self.shape, self.may_adopt) = (shape, false);
-            self.receiver = Receiver::connect(&self.bus, self.args.receiver(shape), log)?;
-            return Ok(Poll::Pending);
-        }
-        let (shape, gpu) = (self.shape, self.bus.config().gpu());
+        let next = self.0.poll(timeout);
+        let (shape, gpu) = (self.0.config.shape, self.0.bus.config().gpu());
         Ok(next?.map(|image| image.map(|image| Delivery { image: Box::new(image), shape, gpu })))
     }
 
     fn stop(&mut self) -> Result<()> {
-        self.receiver.leave();
+        self.0.receiver.leave();
         Ok(())
     }
 
     fn stats(&mut self) -> Value {
-        json!(self.receiver.stats())
+        json!(self.0.receiver.stats())
     }
 
     fn is_starved(&self, held: usize) -> bool {
-        held >= self.args.slots.count(self.shape)
+        held >= self.0.config.slots
     }
 }

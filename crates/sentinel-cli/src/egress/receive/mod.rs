@@ -2,6 +2,7 @@
 
 mod consumer;
 pub mod embedded;
+mod link;
 
 use std::net::SocketAddr;
 use std::task::Poll;
@@ -9,11 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sentinel_host::Bus;
-use sentinel_stream::egress::{self, Fault, Receiver, ReceiverConfig, Version};
-use sentinel_stream::{PixelOps, PixelType, Shape, Validation};
+use sentinel_stream::egress::{ReceiverConfig, Version};
+use sentinel_stream::{PixelType, Validation};
 
 use self::consumer::{Consumer, Next, Summary, next};
-use super::{SlotArgs, address, log, print, seconds, shared_gpu};
+use self::link::Link;
+use super::{SlotArgs, address, print, seconds, shared_gpu};
 use crate::backend::BackendArgs;
 use crate::settings::ConfigArg;
 use crate::signals::stop_flag;
@@ -82,20 +84,10 @@ enum Protocol {
 }
 
 impl Args {
-    /// The shape to ask for next, if the producer has refused `asked` and named its own.
-    fn offered_shape(&self, error: &egress::Error, asked: Shape) -> Option<Shape> {
-        let egress::Error::Connect { fault: Fault::Refused { offer: Some(offer), .. }, .. } = error
-        else {
-            return None;
-        };
-        (offer.shape() != asked).then(|| match (self.slots.width, self.slots.height) {
-            (None, None) => offer.shape(),
-            _ => Shape { pixel: offer.pixel, ..asked },
-        })
-    }
-
-    fn receiver(&self, shape: Shape) -> ReceiverConfig {
-        ReceiverConfig {
+    /// Opens the bus, and connects in the background.
+    fn open(&self) -> Result<Link> {
+        let shape = self.slots.shape()?;
+        let config = ReceiverConfig {
             address: self.connect,
             shape,
             slots: self.slots.count(shape),
@@ -110,7 +102,8 @@ impl Args {
             reconnect: self.reconnect,
             timeout: self.peer_timeout,
             core: self.core,
-        }
+        };
+        Link::open(Bus::open_with(shared_gpu(self.backend)?)?, config, self.slots)
     }
 }
 
@@ -125,17 +118,19 @@ pub fn run(args: Args) -> Result<()> {
     let plan = args.store.plan()?;
     let watch = args.watch.open("sentinel receive", "images", &["gaps"])?;
     stop_flag();
-    let bus = Bus::<PixelOps>::open_with(shared_gpu(args.backend)?)?;
-
-    let (mut receiver, shape, first) = connect(&args, &bus)?;
-    if receiver.stats().connections == 0 {
+    let mut link = args.open()?;
+    let first = connect(&mut link)?;
+    if link.receiver.stats().connections == 0 {
         return print(&Summary::default(), args.json);
     }
-    let (slots, expected) = (args.slots.count(shape), args.validate.then_some(transform));
-    let mut consumer = Consumer::open(&bus, shape, slots, expected, plan, watch)?;
-    let ending = consumer.drain(&mut receiver, first);
-    let (summary, written) = consumer.finish(receiver.stats());
-    drop(receiver);
+    let ReceiverConfig { shape, slots, .. } = link.config;
+    let can_validate = shape.pixel == PixelType::U16;
+    ensure!(can_validate || !args.validate, "--validate needs u16, and the stream has {shape}");
+    let expected = args.validate.then_some(transform);
+    let mut consumer = Consumer::open(&link.bus, shape, slots, expected, plan, watch)?;
+    let ending = consumer.drain(&mut link, first);
+    let (summary, written) = consumer.finish(link.receiver.stats());
+    drop(link);
     print(&summary, args.json)?;
     written.and(ending)?;
     let Validation { checked, corrupt } = summary.validation.unwrap_or_default();
@@ -143,26 +138,13 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Waits for a producer or for Ctrl-C. Returns also the stream's shape, and what came first.
-fn connect(args: &Args, bus: &Bus<PixelOps>) -> Result<(Receiver, Shape, Next)> {
-    let (mut shape, mut may_adopt) = (args.slots.shape()?, true);
-    let mut receiver = Receiver::connect(bus, args.receiver(shape), log)?;
+/// Waits for a producer or for Ctrl-C, and returns what came first.
+fn connect(link: &mut Link) -> Result<Next> {
     loop {
-        match next(&mut receiver, Duration::from_millis(1)) {
-            first if receiver.stats().connections > 0 => return Ok((receiver, shape, first)),
+        match next(link, Duration::from_millis(1)) {
+            first if link.receiver.stats().connections > 0 => return Ok(first),
             Ok(Poll::Pending) => {}
-            Err(error) if may_adopt && let Some(offered) = args.offered_shape(&error, shape) => {
-                shape = offered;
-                let can_validate = shape.pixel == PixelType::U16;
-                ensure!(
-                    can_validate || !args.validate,
-                    "--validate needs u16, and the stream has {shape}"
-                );
-                may_adopt = false;
-                drop(receiver);
-                receiver = Receiver::connect(bus, args.receiver(shape), log)?;
-            }
-            first => return Ok((receiver, shape, Ok(first?))),
+            first => return Ok(Ok(first?)),
         }
     }
 }
