@@ -58,6 +58,7 @@ pub(crate) fn ucp() -> &'static sys::Ucp {
     LIBRARY.as_ref().expect("a context exists only once UCX has loaded")
 }
 
+#[inline]
 pub(crate) fn check(action: &'static str, status: sys::ucs_status_t) -> Result<()> {
     if status == sys::UCS_OK {
         return Ok(());

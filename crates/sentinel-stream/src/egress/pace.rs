@@ -13,20 +13,20 @@ impl Pace {
         Self { last_work: Instant::now() }
     }
 
-    /// Call after each poll. Unparking the thread ends a sleep.
-    pub fn rest(&mut self, worked: bool, now: Instant) {
+    /// Call after each poll. It does not sleep if `is_transferring`, since a transfer moves only
+    /// while it is polled. Unparking the thread ends a sleep.
+    #[inline]
+    pub fn rest(&mut self, worked: bool, is_transferring: bool, now: Instant) {
         if worked {
             self.last_work = now;
             return;
         }
+        if is_transferring {
+            self.last_work = self.last_work.max(now - Duration::from_micros(20));
+        }
         let idle = now.saturating_duration_since(self.last_work);
         let nap = Duration::from_micros(if idle.as_secs() == 0 { 100 } else { 1000 });
         sentinel_host::pause(idle, || thread::park_timeout(nap));
-    }
-
-    /// Rests without sleeping, for a transfer that moves only while it is polled.
-    pub fn stay_awake(&mut self, now: Instant) {
-        self.last_work = self.last_work.max(now - Duration::from_micros(20));
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) fn poll_for<T>(timeout: Duration, mut attempt: impl FnMut() -> Option
             if now - start >= timeout {
                 return None;
             }
-            pace.rest(false, now);
+            pace.rest(false, false, now);
             if let Some(value) = attempt() {
                 return Some(value);
             }

@@ -98,10 +98,7 @@ impl Driver {
             for connection in self.dispatcher.closed.drain(..) {
                 drop(self.closer.send(connection));
             }
-            if self.dispatcher.is_sending() {
-                pace.stay_awake(now);
-            }
-            pace.rest(worked, now);
+            pace.rest(worked, self.dispatcher.is_sending(), now);
         }
         self.shared.unconfirmed.get_or_init(|| self.dispatcher.unconfirmed);
     }

@@ -174,9 +174,8 @@ impl Driver {
             let outcome = intake.step(&mut self.shelf, now)?;
             if intake.is_receiving() {
                 self.first_transfer.get_or_insert(now);
-                pace.stay_awake(now);
             }
-            pace.rest(reclaimed || !matches!(outcome, Outcome::Idle), now);
+            pace.rest(reclaimed || !matches!(outcome, Outcome::Idle), intake.is_receiving(), now);
             match outcome {
                 Outcome::Idle | Outcome::Busy => continue,
                 Outcome::Closed => return Ok(()),

@@ -422,7 +422,7 @@ impl<'a> Header<'a> {
     }
 
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|i| self.bytes[at + i])
+        *self.bytes[at..].first_chunk().expect("the length has been checked")
     }
 
     fn u16(&self, at: usize) -> u16 {
