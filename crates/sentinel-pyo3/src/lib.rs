@@ -16,6 +16,7 @@ mod borrow;
 mod bus;
 mod method;
 mod queue;
+mod resizing;
 
 // What they take and give.
 mod arguments;

@@ -1,11 +1,15 @@
 //! What DLPack leaves unsaid about PyTorch, JAX and CuPy. None is imported unless the program has.
 
+use std::sync::OnceLock;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
 use sentinel_pyi::Dtype;
+
+use crate::resizing;
 
 /// `module.name`, if the program has imported that.
 fn imported<'py>(
@@ -15,6 +19,17 @@ fn imported<'py>(
     static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let module = MODULES.import(module.py(), "sys", "modules")?.get_item(module)?;
     module.map_or(Ok(None), |module| module.getattr_opt(name))
+}
+
+fn is_torch_tensor(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    static CLASS: OnceLock<Py<PyAny>> = OnceLock::new();
+    let py = object.py();
+    if CLASS.get().is_none()
+        && let Some(class) = imported(intern!(py, "torch"), intern!(py, "Tensor"))?
+    {
+        CLASS.get_or_init(|| class.unbind());
+    }
+    CLASS.get().map_or(Ok(false), |class| object.is_instance(class.bind(py)))
 }
 
 pub fn is_jax_array(object: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -55,8 +70,7 @@ pub struct Torch {
 impl Torch {
     pub fn of(object: &Bound<'_, PyAny>, dtype: Dtype, len: usize) -> PyResult<Option<Self>> {
         let py = object.py();
-        let class = imported(intern!(py, "torch"), intern!(py, "Tensor"))?;
-        if !class.map_or(Ok(false), |class| object.is_instance(&class))? {
+        if !is_torch_tensor(object)? {
             return Ok(None);
         }
         // The imaginary part of a conjugate is contiguous only if it is one number.
@@ -64,9 +78,17 @@ impl Torch {
         if dtype.kind == b'c' && is("is_conj")? || len == 1 && is("is_neg")? {
             return Err(PyValueError::new_err("it is a lazy conjugate: give its `.clone()`"));
         }
+        let storage = object.call_method0(intern!(py, "untyped_storage"))?;
+        resizing::forbid(&storage)?;
+        // A `resize_` that raises has changed the shape all the same.
+        let number = |of: &Bound<'_, PyAny>, name| of.call_method0(name)?.extract::<usize>();
+        let end = (number(object, intern!(py, "storage_offset"))? + len) * dtype.bytes;
+        if len > 0 && end > number(&storage, intern!(py, "nbytes"))? {
+            return Err(PyValueError::new_err("it is larger than its storage: make it anew"));
+        }
         Ok(Some(Self {
             tensor: object.clone().unbind(),
-            _storage: object.call_method0(intern!(py, "untyped_storage"))?.unbind(),
+            _storage: storage.unbind(),
             needs_gradient: object.getattr(intern!(py, "requires_grad"))?.is_truthy()?,
         }))
     }

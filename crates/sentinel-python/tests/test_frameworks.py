@@ -56,6 +56,22 @@ def test_torch_memory_outlives_its_tensors_use_of_it(bus, torch):
         assert not any(map(torch.any, others)) and bus.sum(a).wait() == LEN
 
 
+def test_torch_cannot_resize_what_is_borrowed(bus, torch):
+    x, other = torch.ones(LEN, device=bus.backend), torch.ones(LEN, device=bus.backend)
+    with bus.borrow(x[1:]) as (a,):
+        for resize in (
+            lambda: x.view(-1).resize_(2 * LEN),
+            lambda: x.untyped_storage().resize_(0),
+            lambda: torch.cat([other, other], out=x[:0]),
+        ):
+            with pytest.raises(RuntimeError, match="not resizable"):
+                resize()
+        assert bus.sum(a).wait() == LEN - 1
+    other.resize_(2 * LEN).untyped_storage().resize_(LEN)
+    with pytest.raises(ValueError, match="larger than its storage"), bus.borrow(other):
+        pass
+
+
 def test_torch_autograd_learns_of_a_write(bus, torch):
     weights, x = torch.ones(4, device=bus.backend).requires_grad_(), torch.ones(4).to(bus.backend)
     loss = weights @ x
