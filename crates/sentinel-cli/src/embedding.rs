@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
+use sentinel_host::Monitor;
 use sentinel_stream::{Recorded, Shape};
 use serde_json::Value;
 
@@ -30,6 +31,8 @@ pub trait Images {
     fn stop(&mut self) -> Result<()>;
     /// The counters, under the names that the command's `--json` has.
     fn stats(&mut self) -> Value;
+    /// Watches its bus.
+    fn monitor(&self) -> Monitor;
     /// Whether no image can come while the caller has so many.
     fn is_starved(&self, held: usize) -> bool;
 }

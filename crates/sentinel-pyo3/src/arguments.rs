@@ -33,12 +33,19 @@ pub enum Argument<'py> {
 }
 
 impl<'py> Argument<'py> {
+    /// Converts one, and adds it to `all`. Each kind is made in its place, since moving what has just
+    /// been written field by field stalls the processor.
     #[inline(always)]
-    pub fn new(kind: &Kind, object: &Bound<'py, PyAny>, queue: &QueueState) -> PyResult<Self> {
+    pub fn add_to(
+        all: &mut Each<Self>,
+        kind: &Kind,
+        object: &Bound<'py, PyAny>,
+        queue: &QueueState,
+    ) -> PyResult<()> {
         match kind {
-            Kind::Value(element) => Data::one(element, object).map(Self::Data),
-            Kind::Slice(element) => Data::many(element, object).map(Self::Data),
-            Kind::Out(_) => object.extract().map(Self::Count),
+            Kind::Value(element) => all.push(Self::Data(Data::one(element, object)?)),
+            Kind::Slice(element) => all.push(Self::Data(Data::many(element, object)?)),
+            Kind::Out(_) => all.push(Self::Count(object.extract()?)),
             Kind::Handle(element, usage) => {
                 let handle = object.cast::<Handle>().map_err(|_| not_a_handle(object))?;
                 let extent = extent(handle.get(), element, queue)?;
@@ -49,10 +56,11 @@ impl<'py> Argument<'py> {
                     Usage::Rows | Usage::Tiles => columns(handle.get(), element, *usage)?,
                     _ => 0,
                 };
-                Ok(Self::Handle { handle: handle.clone(), usage: *usage, extent, columns })
+                all.push(Self::Handle { handle: handle.clone(), usage: *usage, extent, columns });
             }
-            Kind::List(item, most) => Self::list(item, *most, object, queue),
+            Kind::List(item, most) => all.push(Self::list(item, *most, object, queue)?),
         }
+        Ok(())
     }
 
     fn list(
@@ -61,14 +69,16 @@ impl<'py> Argument<'py> {
         object: &Bound<'py, PyAny>,
         queue: &QueueState,
     ) -> PyResult<Self> {
-        let items = object.try_iter()?.take(most + 1).map(|item| Self::new(kind, &item?, queue));
-        let items = items.collect::<PyResult<Vec<_>>>()?;
+        let mut items = Each::new();
+        for item in object.try_iter()?.take(most + 1) {
+            Self::add_to(&mut items, kind, &item?, queue)?;
+        }
         if items.len() > most {
             return Err(PyValueError::new_err(format!(
                 "it has room for {most} items: give no more"
             )));
         }
-        Ok(Self::List(items))
+        Ok(Self::List(items.into_vec()))
     }
 
     /// The values of a list's items.

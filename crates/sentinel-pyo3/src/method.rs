@@ -146,7 +146,10 @@ impl Callable {
             _ => Ok(given),
         };
         let count = self.keywords.len();
-        if objects.len() == count && (positional..count).all(|i| index(i).is_ok_and(|at| at == i)) {
+        let is_in_order = |given: Borrowed<'_, 'py, PyTuple>| {
+            given.iter_borrowed().zip(&self.keywords[positional..]).all(|(it, own)| it.is(own))
+        };
+        if objects.len() == count && keywords.is_none_or(is_in_order) {
             return Ok(objects);
         }
         if objects.len() > count {
@@ -214,8 +217,8 @@ impl Callable {
         };
         let mut arguments = Each::new();
         for (index, (parameter, object)) in variant.parameters.iter().zip(objects).enumerate() {
-            let argument = Argument::new(&parameter.kind, object, queue);
-            arguments.push(argument.map_err(|error| blame(index, error))?);
+            Argument::add_to(&mut arguments, &parameter.kind, object, queue)
+                .map_err(|error| blame(index, error))?;
         }
         let mut retry = Retry::new(queue.bus.timeout);
         loop {

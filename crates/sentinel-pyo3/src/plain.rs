@@ -29,7 +29,7 @@ pub enum Data<'py> {
 
 impl<'py> Data<'py> {
     /// One `element`.
-    #[inline]
+    #[inline(always)]
     pub fn one(element: &Element, object: &Bound<'py, PyAny>) -> PyResult<Self> {
         if let (Some(dtype), true) = (element.dtype, element.is_number()) {
             return Ok(Self::Number(bits_of(dtype, object)?, dtype.bytes));

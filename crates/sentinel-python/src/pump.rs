@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sentinel_cli::embedded::{Delivery, EmbeddedPipeline, Images};
+use sentinel_host::Monitor;
 use serde_json::Value;
 
 /// The longest that the thread goes without looking for a request.
@@ -90,6 +91,10 @@ impl Images for Pump {
 
     fn stats(&mut self) -> Value {
         self.ask(|pipeline| pipeline.stats()).unwrap_or_default()
+    }
+
+    fn monitor(&self) -> Monitor {
+        self.ask(|pipeline| pipeline.monitor()).expect(PANICKED)
     }
 
     fn is_starved(&self, held: usize) -> bool {

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{io, mem, process, thread};
+use std::{io, mem, thread};
 
 use sentinel_cli::embedded::Delivery;
+use sentinel_host::{Error, Monitor};
 use sentinel_pyo3::export::Uses;
 use sentinel_pyo3::lock;
 
@@ -21,19 +22,19 @@ pub struct Returns {
     held: AtomicUsize,
     /// Those that it has dropped, and that a stream still uses.
     returning: Arc<AtomicUsize>,
-    process: u32,
+    bus: Monitor,
 }
 
 impl Returns {
     /// Its thread ends with the last image.
-    pub fn new() -> io::Result<Arc<Self>> {
+    pub fn new(bus: Monitor) -> io::Result<Arc<Self>> {
         let (busy, returned) = mpsc::channel();
         let returning = Arc::<AtomicUsize>::default();
         let count = Arc::clone(&returning);
         thread::Builder::new()
             .name("sentinel-returns".into())
             .spawn(move || free(&returned, &count))?;
-        Ok(Arc::new(Self { busy, held: 0.into(), returning, process: process::id() }))
+        Ok(Arc::new(Self { busy, held: 0.into(), returning, bus }))
     }
 
     /// The images that Python holds, unless a slot is about to come back by itself.
@@ -43,7 +44,7 @@ impl Returns {
 
     /// Whether this is a child of the process that has the stream's threads.
     pub fn is_forked(&self) -> bool {
-        self.process != process::id()
+        matches!(self.bus.check(), Err(Error::Forked))
     }
 }
 

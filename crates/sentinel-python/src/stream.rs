@@ -101,7 +101,8 @@ impl ImageStream {
         py: Python<'_>,
         open: impl FnOnce() -> Result<I> + Send,
     ) -> PyResult<PyClassInitializer<Self>> {
-        let (returns, images) = (Returns::new()?, py.detach(open).map_err(refusal)?);
+        let images = py.detach(open).map_err(refusal)?;
+        let returns = Returns::new(images.monitor())?;
         let shared = Arc::new(Shared { state: Mutex::new(State::Open(Box::new(images))), returns });
         let mut streams = lock(&STREAMS);
         streams.retain(|stream| stream.strong_count() > 0);

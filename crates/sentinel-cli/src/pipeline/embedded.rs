@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args as _, Command};
-use sentinel_host::Bus;
+use sentinel_host::{Bus, Monitor};
 use sentinel_stream::pipeline::{Pipeline, Stage, Survey};
 use sentinel_stream::{PixelOps, pin_thread};
 use serde_json::{Value, json};
@@ -111,6 +111,10 @@ impl Images for EmbeddedPipeline {
             Phase::Running(pipeline) => pipeline.stats(),
             Phase::Failed => Default::default(),
         })
+    }
+
+    fn monitor(&self) -> Monitor {
+        self.bus.monitor()
     }
 
     fn is_starved(&self, held: usize) -> bool {

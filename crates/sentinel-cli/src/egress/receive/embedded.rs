@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args as _, Command};
+use sentinel_host::Monitor;
 use serde_json::{Value, json};
 
 use super::Args;
@@ -44,6 +45,10 @@ impl Images for EmbeddedReceiver {
 
     fn stats(&mut self) -> Value {
         json!(self.0.receiver.stats())
+    }
+
+    fn monitor(&self) -> Monitor {
+        self.0.bus.monitor()
     }
 
     fn is_starved(&self, held: usize) -> bool {
