@@ -62,7 +62,8 @@ pub fn h5py(sh: &Shell) -> Result<()> {
 
 /// The programs' folder of a Python that can build and check the wheel.
 pub fn python(sh: &Shell) -> Result<PathBuf> {
-    let packages = ["python=3.12", "pip", "maturin", "mypy", "pytest", "numpy", "nomkl"];
+    let packages =
+        ["python=3.12", "pip", "maturin", "mypy", "pytest", "pytorch-cpu", "nomkl", "numpy"];
     Ok(conda(sh, "python", &packages)?.join("bin"))
 }
 
