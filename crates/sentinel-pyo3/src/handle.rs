@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyIndexError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -184,6 +185,17 @@ impl Buffer {
     /// Overwrites the elements.
     fn copy_from(slf: &Bound<'_, Self>, data: &Bound<'_, PyAny>) -> PyResult<()> {
         let (storage, view, bytes) = Self::parts(slf);
+        // The elements of a transposed array would fit, each in the wrong place.
+        if let Ok(shape) = data.cast::<PyUntypedArray>().map(|array| array.shape())
+            && shape.len() == view.shape.len()
+            && shape.len() > 1
+            && shape != view.shape
+        {
+            return Err(PyValueError::new_err(format!(
+                "cannot copy shape {shape:?} to {:?}: transpose or reshape it",
+                view.shape
+            )));
+        }
         let data = Data::of(Some(view.dtype), 1, data)?;
         let from = data.bytes();
         if from.len() != bytes.len() {

@@ -30,6 +30,11 @@ pub fn flags(settings: &Settings, keywords: Option<&Bound<'_, PyDict>>) -> PyRes
             let known = Vec::from_iter(describe(settings).into_keys()).join(", ");
             return Err(PyTypeError::new_err(format!("`{key}` is not a setting: use {known}")));
         };
+        if value.getattr_opt("ndim")?.is_some_and(|axes| axes.gt(0).unwrap_or(false)) {
+            return Err(PyTypeError::new_err(format!(
+                "`{key}` takes no array: give a list, or for a map the path of a .npy file"
+            )));
+        }
         let mut word = OsString::from(format!("--{flag}"));
         match value.cast::<PyBool>() {
             Ok(is_on) if is_on.is_true() => {}

@@ -123,6 +123,7 @@ def test_parts_of_a_buffer(bus):
         (lambda bus, x: bus.affine(1, np.ones(1 << 20, "f"), 0, 3), ValueError, "use a buffer"),
         (lambda bus, x: bus.saxpy(1, x[:5], x[3:]), BorrowError, "overlaps"),
         (lambda bus, x: x.copy_from([1]), ValueError, "1 elements to 8"),
+        (lambda bus, x: x.reshape(2, 4).copy_from(np.ones((4, 2), "f")), ValueError, "transpose"),
         (lambda bus, x: x[::2], ValueError, "step"),
         (lambda bus, x: x[8], IndexError, "no index 8"),
         (lambda bus, x: x.reshape(3, -1), ValueError, "cannot have shape"),

@@ -114,6 +114,7 @@ def test_keywords_override_a_settings_file(pcap, tmp_path):
     [
         ({"scael": 2}, TypeError, "`scael` is not a setting: use .*scale"),
         ({"output": "run.npy"}, TypeError, "not a setting"),
+        ({"pedestal": np.zeros((2, 2))}, TypeError, "path of a .npy file"),
         ({"timeout_ms": "soon"}, ValueError, "timeout_ms"),
         ({"pcap": "a", "udp": "127.0.0.1"}, ValueError, "cannot be used with"),
         ({"pcap": "no --such.pcap"}, FileNotFoundError, "no --such.pcap"),

@@ -91,7 +91,9 @@ impl MapSize {
     pub fn check(self, shape: Shape) -> Result<(), Error> {
         let Self { width, height, planes } = self;
         let problem = if (width, height) != (shape.width, shape.height) {
-            format!("the maps have {width} x {height} pixels")
+            let hint = ", as if transposed (NumPy's shape is height, then width)";
+            let hint = if (height, width) == (shape.width, shape.height) { hint } else { "" };
+            format!("the maps have {width} x {height} pixels{hint}")
         } else if planes == 3 && shape.pixel != PixelType::U16 {
             "maps with three planes are for gain stages in pixels of u16".into()
         } else {
