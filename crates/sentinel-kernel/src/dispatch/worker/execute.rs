@@ -1,5 +1,6 @@
 //! From a packet to its handler. Each visitor here is compiled into the table's `match`, with only
-//! the handlers of the scopes that it serves.
+//! the handlers of the scopes that it serves. On the CPU each arm is a call, since a debug build
+//! would otherwise put every handler's locals in one frame, and a large table would overflow the stack.
 #![allow(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
@@ -111,7 +112,7 @@ impl Once<'_> {
 impl<'a, State> Visitor<'a, State> for Once<'a> {
     type Output = ();
 
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn handler<H: Command<'a> + Handler<R>, R: Pod>(mut self) {
         if const { !matches!(H::Scope::KIND, Kind::Thread | Kind::Warp) } {
             misplaced();
@@ -192,7 +193,7 @@ impl<'a, const TOGETHER: bool> Series<'a, TOGETHER> {
 impl<'a, State, const TOGETHER: bool> Visitor<'a, State> for Series<'a, TOGETHER> {
     type Output = Next;
 
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn handler<H: Command<'a> + Handler<R>, R: Pod>(self) -> Next {
         if const {
             match H::Scope::KIND {
