@@ -22,6 +22,14 @@ def gpu():
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    if has_gpu() and not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    return torch
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def backend(request):
     if request.param == "cuda":

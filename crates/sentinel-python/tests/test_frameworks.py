@@ -18,11 +18,6 @@ def gpu_bus(gpu):
         yield bus
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 @pytest.mark.parametrize("on_side_stream", [False, True])
 def test_torch_work_comes_before_the_commands(gpu_bus, torch, on_side_stream):
     with torch.cuda.stream(torch.cuda.Stream() if on_side_stream else None):

@@ -67,8 +67,7 @@ def test_holding_every_slot_raises_and_loses_nothing(pcap):
     assert [image.sequence for image in pipeline] == list(rest)
 
 
-def test_torch_work_keeps_a_slot(pcap, gpu):
-    torch = pytest.importorskip("torch")
+def test_torch_work_keeps_a_slot(pcap, gpu, torch):
     copies = []
     with torch.cuda.stream(torch.cuda.Stream()):
         for image in Pipeline(pcap=pcap, slots=4, **SMALL):

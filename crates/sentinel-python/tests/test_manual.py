@@ -16,9 +16,9 @@ BLOCKS = [
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_a_block(block, run, capture, tmp_path):
+def test_a_block(block, run, capture, tmp_path, request):
     if "torch" in block:
-        pytest.importorskip("torch")
+        request.getfixturevalue("torch")
     (tmp_path / "run.pcap").symlink_to(capture)
     run(block)
 
@@ -27,7 +27,6 @@ def test_a_block(block, run, capture, tmp_path):
     ("name", "expected"),
     [("between_operations", "spikes in 200 steps"), ("live_images", "image 15: brightest")],
 )
-def test_an_example(name, expected, run, capture):
-    pytest.importorskip("torch")
+def test_an_example(name, expected, run, capture, torch):
     output, _ = run((ROOT / f"crates/examples/python/{name}.py").read_text(), f"pcap={capture}")
     assert expected in output
