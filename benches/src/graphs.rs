@@ -4,7 +4,6 @@
 use anyhow::{Result, ensure};
 use kernels::SIDE;
 use sentinel_bench::{Graph, Group, Ordinary, Run, TIMEOUT, median_ns, timed};
-use sentinel_host::cust::launch;
 use sentinel_host::{Buffer, Bus};
 use sentinel_ops::Ops;
 
@@ -70,13 +69,13 @@ impl Vectors {
 }
 
 fn blend(bus: &Bus<Ops>, kernels: &Ordinary, len: usize) -> Result<f64> {
-    let (blend, stream) = (kernels.module.get_function("blend")?, &kernels.stream);
+    let blend = kernels.kernel("blend")?;
     let (vectors, blocks) = (Vectors::new(bus, len)?, len as u32 / 256);
     let graph = kernels.capture(|| {
         (0..STEPS).try_for_each(|step| {
             let (x, y) = vectors.at(step);
             // SAFETY: the grid has a thread for each element, and each replay is waited for.
-            Ok(unsafe { launch!(blend<<<blocks, 256, 0, stream>>>(x, y, step as f32)) }?)
+            unsafe { blend.launch(blocks, 256, [&x, &y, &(step as f32)]) }
         })
     })?;
     vectors.time(&graph, kernels, |step, x, y| {
@@ -92,14 +91,14 @@ fn matvec(bus: &Bus<Ops>, kernels: &Ordinary, name: &str) -> Result<f64> {
     for (i, row) in weights.chunks_mut(SIDE).enumerate() {
         row[column(i / SIDE, i % SIDE)] = BF16_ONE;
     }
-    let (matvec, stream) = (kernels.module.get_function(name)?, &kernels.stream);
+    let matvec = kernels.kernel(name)?;
     let (vectors, weights) = (Vectors::new(bus, SIDE)?, bus.upload(&weights)?);
     let graph = kernels.capture(|| {
         (0..STEPS).try_for_each(|step| {
             let ((x, y), matrix) =
                 (vectors.at(step), weights.slice(step % MATRICES * SIDE * SIDE..).address());
             // SAFETY: the grid has a warp for each row, and each replay is waited for.
-            Ok(unsafe { launch!(matvec<<<SIDE as u32 / 8, 256, 0, stream>>>(matrix, x, y)) }?)
+            unsafe { matvec.launch(SIDE as u32 / 8, 256, [&matrix, &x, &y]) }
         })
     })?;
     vectors.time(&graph, kernels, |step, x, y| {

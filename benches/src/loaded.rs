@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use sentinel_bench::{Group, Ordinary, Run, Writer};
 use sentinel_host::Residency;
-use sentinel_host::cust::device::Device;
+use sentinel_host::cust::device::{Device, DeviceAttribute};
 use sentinel_host::cust::memory::{CopyDestination, DeviceBox};
-use sentinel_host::cust::{launch, sys};
 
 pub const GROUPS: &[Group] = &[Group { name: "loaded", measure }];
 
@@ -51,25 +50,11 @@ struct Load {
 }
 
 impl Load {
-    const KERNEL: &str = "work_through_tiles";
-
     fn new(run: &Run) -> Result<Self> {
         let kernels = Ordinary::load(run.config.device, kernels::PTX)?;
-        let (device, mut bytes) = (Device::get_device(run.config.device)?.as_raw(), 0);
-        // SAFETY: the handles are live, and `bytes` is a place for the result.
-        let codes = unsafe {
-            use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN as MOST;
-            use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as ALLOWED;
-            let kernel = kernels.module.get_function(Self::KERNEL)?.to_raw();
-            [
-                sys::cuDeviceGetAttribute(&mut bytes, MOST, device),
-                sys::cuFuncSetAttribute(kernel, ALLOWED, bytes),
-            ]
-        };
-        ensure!(
-            codes == [sys::CUresult::CUDA_SUCCESS; 2],
-            "cannot take the shared memory: {codes:?}"
-        );
+        let device = Device::get_device(run.config.device)?;
+        // The driver keeps 1 KiB of it for each block.
+        let bytes = device.get_attribute(DeviceAttribute::MaxSharedMemoryPerMultiprocessor)? - 1024;
         let blocks = run.config.backend.describe(run.config.device)?.max_blocks;
         Ok(Self {
             next_tile: DeviceBox::new(&0)?,
@@ -83,20 +68,17 @@ impl Load {
     /// Runs kernels back to back, and gives the mean seconds of one.
     fn run_until(&mut self, is_over: impl Fn() -> bool) -> Result<f64> {
         let Self { blocks, shared_bytes, .. } = *self;
-        let (kernel, stream) =
-            (self.kernels.module.get_function(Self::KERNEL)?, &self.kernels.stream);
-        let (start, mut count, next) = (Instant::now(), 0, self.next_tile.as_device_ptr());
+        let kernel = self.kernels.kernel("work_through_tiles")?.with_shared_memory(shared_bytes)?;
+        let (start, mut count, next) = (Instant::now(), 0, self.next_tile.as_device_ptr().as_raw());
         while !is_over() {
             for _ in 0..BATCH {
                 let end = self.drawn + TILES_PER_SM * blocks;
                 // SAFETY: the counter outlives the stream's work.
-                unsafe {
-                    launch!(kernel<<<blocks, 256, shared_bytes, stream>>>(next, end, TILE_NS))
-                }?;
+                unsafe { kernel.launch(blocks, 256, [&next, &end, &TILE_NS]) }?;
                 // Each block draws one tile too many.
                 self.drawn = end + blocks;
             }
-            stream.synchronize()?;
+            self.kernels.stream.synchronize()?;
             count += BATCH;
         }
         let (seconds, mut drawn) = (start.elapsed().as_secs_f64(), 0);

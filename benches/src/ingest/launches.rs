@@ -7,7 +7,6 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use sentinel_bench::{Ordinary, Samples, spin_until};
 use sentinel_host::cust::event::{Event, EventFlags, EventStatus};
-use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 use sentinel_stream::{Geometry, PixelOps, Pixels, pattern};
 
@@ -26,8 +25,8 @@ pub fn image_ready(bus: &Bus<PixelOps>) -> Result<Samples> {
     let (mut packets, image) =
         (bus.pinned_zeroed::<u16>(pixels)?, bus.zeroed::<u16>(Memory::Device, pixels)?);
     bus.park(bus.config().timeout)?;
-    let Ordinary { module, stream, .. } = &Ordinary::load(bus.config().device, kernels::PTX)?;
-    let (place, transform) = (module.get_function("place")?, module.get_function("transform")?);
+    let kernels @ Ordinary { stream, .. } = &Ordinary::load(bus.config().device, kernels::PTX)?;
+    let (place, transform) = (kernels.kernel("place")?, kernels.kernel("transform")?);
     let event = Event::new(EventFlags::DISABLE_TIMING)?;
     let (from, to, skip) = (packets.address(), image.address(), last.start as u64);
     pattern::fill(0, 0, bytemuck::cast_slice_mut(packets.as_mut_slice()?));
@@ -38,12 +37,12 @@ pub fn image_ready(bus: &Bus<PixelOps>) -> Result<Samples> {
         // SAFETY: each grid has a thread for each element of its range of the buffers, and has
         // finished before they are touched again.
         unsafe {
-            launch!(place<<<blocks(last.start), THREADS, 0, stream>>>(from, to))?;
+            place.launch(blocks(last.start), THREADS, [&from, &to])?;
             spin_until(Instant::now() + pause(number));
             stream.synchronize()?;
             let start = Instant::now();
-            launch!(place<<<blocks(last.len()), THREADS, 0, stream>>>(from + skip, to + skip))?;
-            launch!(transform<<<blocks(last.end), THREADS, 0, stream>>>(to, SCALE, OFFSET))?;
+            place.launch(blocks(last.len()), THREADS, [&(from + skip), &(to + skip)])?;
+            transform.launch(blocks(last.end), THREADS, [&to, &SCALE, &OFFSET])?;
             event.record(stream)?;
             while event.query()? == EventStatus::NotReady {}
             times.push(start.elapsed());

@@ -4,10 +4,9 @@
 /// Launches a kernel of `kernels` with `LANES` threads in each block of `grid`.
 macro_rules! launch {
     ($kernels:expr, $name:expr, $grid:expr, $($argument:expr),*) => {{
-        let (kernel, stream) = ($kernels.module.get_function($name)?, &$kernels.stream);
-        let (grid, lanes) = ($grid, crate::handlers::LANES as u32);
+        let (kernel, lanes) = ($kernels.kernel($name)?, crate::handlers::LANES as u32);
         // SAFETY: each caller gives its kernel the grid and sizes that it needs, and waits for each replay.
-        unsafe { sentinel_host::cust::launch!(kernel<<<grid, lanes, 0, stream>>>($($argument),*)) }?
+        unsafe { kernel.launch($grid, lanes, [$(&$argument),*]) }?
     }};
 }
 

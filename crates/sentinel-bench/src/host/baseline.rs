@@ -4,7 +4,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Table};
 
 use super::ordinary::Ordinary;
@@ -20,13 +19,13 @@ pub fn measure(run: &mut Run) -> Result<()> {
         return Ok(());
     }
     let bus = run.open(|_| {})?;
-    let kernels @ Ordinary { module, stream, .. } = &Ordinary::beside(&bus)?;
+    let kernels @ Ordinary { stream, .. } = &Ordinary::beside(&bus)?;
     super::floor::measure(run, &bus, kernels)?;
 
-    let (empty, saxpy) = (module.get_function("empty")?, module.get_function("saxpy")?);
+    let (empty, saxpy) = (kernels.kernel("empty")?, kernels.kernel("saxpy")?);
     // SAFETY: the kernel has no parameters.
-    let launch = |_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) };
-    let launches = |count| Ok((0..count).try_for_each(launch)?);
+    let launch = |_| unsafe { empty.launch(1, 256, []) };
+    let launches = |count| (0..count).try_for_each(launch);
     let and_wait = |enqueued: Result<()>| enqueued.and_then(|()| Ok(stream.synchronize()?));
     run.record(
         "launch.round_trip.p50_us",
@@ -55,7 +54,7 @@ pub fn measure(run: &mut Run) -> Result<()> {
         let blocks = (SAXPY_LEN / 4) as u32 / threads;
         best = best.max(vectors.rate(|a, x, y| {
             // SAFETY: the grid has a thread for each four elements, and is waited for at once.
-            unsafe { launch!(saxpy<<<blocks, threads, 0, stream>>>(a, x.address(), y.address())) }?;
+            unsafe { saxpy.launch(blocks, threads, [&a, &x.address(), &y.address()]) }?;
             Ok(stream.synchronize()?)
         })?);
     }
@@ -65,21 +64,21 @@ pub fn measure(run: &mut Run) -> Result<()> {
 
 /// The nanoseconds of each node in a graph of empty kernels.
 fn chain(kernels: &Ordinary) -> Result<f64> {
-    let (empty, stream) = (kernels.module.get_function("empty")?, &kernels.stream);
+    let (empty, stream) = (kernels.kernel("empty")?, &kernels.stream);
     // SAFETY: the kernel has no parameters.
-    let launch = |_| unsafe { launch!(empty<<<1, 256, 0, stream>>>()) };
-    let graph = kernels.capture(|| Ok((0..CHAIN).try_for_each(launch)?))?;
+    let launch = |_| unsafe { empty.launch(1, 256, []) };
+    let graph = kernels.capture(|| (0..CHAIN).try_for_each(launch))?;
     median_ns(21, CHAIN, || timed(|| graph.run(stream)))
 }
 
 /// From 1 KiB in an ordinary slice to the host's reading of as much, through pinned memory.
 fn data_trip(bus: &Bus<Timed>, kernels: &Ordinary) -> Result<f64> {
     const WORDS: usize = 256;
-    let (increment, stream) = (kernels.module.get_function("increment")?, &kernels.stream);
+    let (increment, stream) = (kernels.kernel("increment")?, &kernels.stream);
     let (mut from, to) = (bus.pinned_zeroed::<u32>(WORDS)?, bus.pinned_zeroed::<u32>(WORDS)?);
     // SAFETY: both have a word for each thread, and the host leaves them alone during a replay.
     let graph = kernels.capture(|| unsafe {
-        Ok(launch!(increment<<<1, WORDS as u32, 0, stream>>>(from.address(), to.address()))?)
+        increment.launch(1, WORDS as u32, [&from.address(), &to.address()])
     })?;
     let trips = round_trips(10_000, |round| {
         from.as_mut_slice()?.copy_from_slice(&[round; WORDS]);

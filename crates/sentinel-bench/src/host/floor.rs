@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Inbox, Memory};
 
 use super::ordinary::Ordinary;
@@ -27,14 +26,14 @@ pub fn measure(run: &mut Run, bus: &Bus<Timed>, kernels: &Ordinary) -> Result<()
 
 /// The median round trip to one thread that polls one word.
 fn echo(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
-    let (echo, stream) = (kernels.module.get_function(kernel)?, &kernels.stream);
+    let (echo, stream) = (kernels.kernel(kernel)?, &kernels.stream);
     let (mut ping, mut pong) = (Inbox::new(bus, 32)?, bus.pinned_zeroed::<u64>(256)?);
     let data = bus.zeroed::<u64>(Memory::Device, 1)?;
     // SAFETY: the word is only ever used atomically. The kernel has ended by the time that the
     // buffers are dropped; `echo` ignores `data`.
     let answer = unsafe {
         let answer = AtomicU64::from_ptr(pong.as_mut_slice()?.as_mut_ptr());
-        launch!(echo<<<1, 1, 0, stream>>>(ping.address(), pong.address(), u64::from(ROUNDS), data.address()))?;
+        echo.launch(1, 1, [&ping.address(), &pong.address(), &u64::from(ROUNDS), &data.address()])?;
         answer
     };
     let mut send = |round| ping.write(0, [[round, 0, 0, 0]; 4]);
@@ -50,14 +49,14 @@ fn echo(bus: &Bus<Timed>, kernels: &Ordinary, kernel: &str) -> Result<f64> {
 
 /// The median round trip of `bytes` each way, to a block that polls every unit.
 fn tagged(bus: &Bus<Timed>, kernels: &Ordinary, bytes: usize) -> Result<f64> {
-    let (echo, stream) = (kernels.module.get_function("echo_tagged")?, &kernels.stream);
+    let (echo, stream) = (kernels.kernel("echo_tagged")?, &kernels.stream);
     let (lines, units) = (bytes.div_ceil(48), bytes.div_ceil(12));
     let (mut request, mut words) =
         (Inbox::new(bus, lines as u16)?, bus.pinned_zeroed::<u32>(4 * units)?);
     // SAFETY: as in `echo`. Both buffers have a unit for each thread.
     let answer = unsafe {
         let start = words.as_mut_slice()?.as_mut_ptr().cast::<[AtomicU32; 4]>();
-        launch!(echo<<<1, units as u32, 0, stream>>>(request.address(), words.address(), ROUNDS))?;
+        echo.launch(1, units as u32, [&request.address(), &words.address(), &ROUNDS])?;
         std::slice::from_raw_parts(start, units)
     };
     let mut send = |value, tag| {

@@ -9,6 +9,8 @@ mod floor;
 #[cfg(feature = "cuda")]
 mod graph;
 #[cfg(feature = "cuda")]
+mod kernel;
+#[cfg(feature = "cuda")]
 mod neighbour;
 mod options;
 #[cfg(feature = "cuda")]
@@ -22,6 +24,8 @@ mod wide;
 pub use bus::Writer;
 #[cfg(feature = "cuda")]
 pub use graph::Graph;
+#[cfg(feature = "cuda")]
+pub use kernel::{Kernel, Number};
 pub use options::{Options, names};
 #[cfg(feature = "cuda")]
 pub use ordinary::{EMPTY_KERNEL, Ordinary};

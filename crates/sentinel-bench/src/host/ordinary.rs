@@ -9,6 +9,7 @@ use sentinel_host::cust::{self, CudaFlags};
 use sentinel_host::{Backend, Bus, Table};
 
 use super::graph::Graph;
+use super::kernel::Kernel;
 use super::run::TIMEOUT;
 
 /// The least module there is. Its kernel is called `empty`.
@@ -17,8 +18,7 @@ pub const EMPTY_KERNEL: &str =
 
 /// Ordinary kernels, and a stream to launch them on.
 pub struct Ordinary {
-    /// The kernels.
-    pub module: Module,
+    module: Module,
     /// The stream.
     pub stream: Stream,
     /// The GPU's primary context, which is current on the thread that loaded the kernels.
@@ -55,6 +55,11 @@ impl Ordinary {
         let mut kernels = Self::load(device, &with_dependency_control(ptx))?;
         kernels.overlaps = true;
         Ok(Some(kernels))
+    }
+
+    /// The kernel of this name.
+    pub fn kernel(&self, name: &str) -> Result<Kernel<'_>> {
+        Ok(Kernel::new(self.module.get_function(name)?, &self.stream))
     }
 
     /// A graph of the launches that `enqueue` puts on the stream.

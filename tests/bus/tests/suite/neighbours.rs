@@ -4,12 +4,9 @@
 use std::thread;
 use std::time::Duration;
 
-use sentinel_bench::Graph;
-use sentinel_host::cust::launch;
+use sentinel_bench::{Graph, Ordinary};
 use sentinel_host::cust::memory::{CopyDestination, DeviceBuffer};
-use sentinel_host::cust::module::Module;
 use sentinel_host::cust::stream::Stream;
-use sentinel_host::cust::sys::{CUfunction_attribute, CUresult, cuFuncSetAttribute};
 use sentinel_host::{Bus, Error, Memory, Nop, Residency, Table, foreign};
 use sentinel_suite::*;
 
@@ -29,23 +26,19 @@ cases![
     a_fault_in_another_kernel_is_noticed,
 ];
 
-/// A neighbour with the ordinary kernels loaded.
-pub struct Kernels {
-    module: Module,
-    pub neighbour: Neighbour,
-}
+/// The suite's ordinary kernels.
+pub struct Kernels(Ordinary);
 
 impl Kernels {
     pub fn load() -> Result<Self> {
-        let neighbour = Neighbour::new()?;
-        let module = Module::from_ptx(Tests::PTX, &[])?;
+        let kernels = Ordinary::load(0, Tests::PTX)?;
         // A first use may wait for the device, which a latch could be holding.
-        module.get_function("step").and(module.get_function("hold"))?;
-        Ok(Self { module, neighbour })
+        kernels.kernel("step").and(kernels.kernel("hold"))?;
+        Ok(Self(kernels))
     }
 
     pub fn stream(&self) -> &Stream {
-        self.neighbour.stream()
+        &self.0.stream
     }
 
     /// Enqueues a step of up to 1024 elements.
@@ -54,22 +47,16 @@ impl Kernels {
     ///
     /// They must be the kernel's alone when it runs.
     pub unsafe fn step(&self, address: u64, len: u32, salt: u32) -> Result {
-        let (module, stream) = (&self.module, self.stream());
         // SAFETY: promised by the caller.
-        Ok(unsafe { launch!(module.step<<<1, len, 0, stream>>>(address, salt)) }?)
+        unsafe { self.0.kernel("step")?.launch(1, len, [&address, &salt]) }
     }
 
     /// Enqueues blocks that each take this much shared memory until the latch is opened. Wait for
     /// the stream before dropping the latch.
     pub fn hold(&self, latch: &Latch, blocks: u32, shared_bytes: u32) -> Result {
-        let (hold, stream) = (self.module.get_function("hold")?, self.stream());
-        let size = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is loaded, and the latch's memory lasts as long as its bus.
-        unsafe {
-            let set = cuFuncSetAttribute(hold.to_raw(), size, shared_bytes as i32);
-            assert_eq!(set, CUresult::CUDA_SUCCESS);
-            Ok(launch!(hold<<<blocks, 1, shared_bytes, stream>>>(latch.address()))?)
-        }
+        let hold = self.0.kernel("hold")?.with_shared_memory(shared_bytes)?;
+        // SAFETY: the latch's memory lasts as long as its bus.
+        unsafe { hold.launch(blocks, 1, [&latch.address()]) }
     }
 }
 
@@ -173,7 +160,7 @@ fn a_handler_never_reads_what_a_kernel_has_overwritten(rig: &Rig) -> Result {
     let (kernels, mut bus) = (Kernels::load()?, rig.open()?);
     let (data, mut expected) = (DeviceBuffer::<u32>::zeroed(64)?, 0);
     let address = data.as_device_ptr().as_raw();
-    kernels.neighbour.synchronize()?;
+    rig.backend.synchronize(0)?;
     for salt in 0..100_000 {
         // SAFETY: the kernel and the command take turns, and each is waited for.
         let elements = unsafe {

@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use sentinel_example_harness::{Ordinary, Way};
-use sentinel_host::cust::launch;
 use sentinel_host::{Buffer, Bus, Memory};
 
 use super::graph::{Bank, Equaliser};
@@ -21,9 +20,9 @@ pub fn run(
     sound: &Sound,
     patch: &Patch,
 ) -> Result<Take> {
-    let Ordinary { module, stream, .. } = kernels;
+    let stream = &kernels.stream;
     let (filter, mix, set) =
-        (module.get_function("filter")?, module.get_function("mix")?, module.get_function("set")?);
+        (kernels.kernel("filter")?, kernels.kernel("mix")?, kernels.kernel("set")?);
     let nodes = Equaliser::new(bus, sound.channels, patch)?;
     let (mut input, output) =
         (bus.zeroed(Memory::Pinned, sound.channels)?, bus.zeroed(Memory::Pinned, sound.channels)?);
@@ -34,9 +33,18 @@ pub fn run(
         let voices = outputs.len() as u32;
         // SAFETY: the lengths are the buffers', and the host leaves them alone until the stream is done.
         unsafe {
-            launch!(filter<<<1, voices, 0, stream>>>(
-                inputs.address(), inputs.len(), filters.address(), filters.len(), histories.address(), outputs.address()
-            ))
+            filter.launch(
+                1,
+                voices,
+                [
+                    &inputs.address(),
+                    &inputs.len(),
+                    &filters.address(),
+                    &filters.len(),
+                    &histories.address(),
+                    &outputs.address(),
+                ],
+            )
         }
     };
     let launch_all = |input: &Buffer<Signal>| {
@@ -45,15 +53,19 @@ pub fn run(
         run_bank(&nodes.split, &nodes.filtered, bands)?;
         // SAFETY: as above.
         unsafe {
-            launch!(mix<<<1, samples, 0, stream>>>(bands.address(), nodes.gains.address(), nodes.mixed.address()))
+            mix.launch(
+                1,
+                samples,
+                [&bands.address(), &nodes.gains.address(), &nodes.mixed.address()],
+            )
         }?;
-        Ok(run_bank(&nodes.low_pass, &nodes.mixed, &output)?)
+        run_bank(&nodes.low_pass, &nodes.mixed, &output)
     };
     let mut change = |place: usize, parameter: u64, value: &[f32]| -> Result<()> {
         staged.as_mut_slice()?[place][..value.len()].copy_from_slice(value);
         let (words, value) = (value.len() as u32, staged.slice(place..).address());
         // SAFETY: as above. Each parameter has its own place.
-        Ok(unsafe { launch!(set<<<1, words, 0, stream>>>(parameter, value)) }?)
+        unsafe { set.launch(1, words, [&parameter, &value]) }
     };
 
     let graph = kernels.capture(|| launch_all(&input))?;

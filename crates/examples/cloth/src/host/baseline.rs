@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use sentinel_example_harness::Ordinary;
-use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 
 use super::{Film, Options, Particles, STEPS, film};
@@ -24,20 +23,19 @@ pub fn with_launches(
     kernels: &Ordinary,
     &Options { side, frames, .. }: &Options,
 ) -> Result<Film> {
-    let Ordinary { module, stream, .. } = kernels;
-    let (step, copy) = (module.get_function("step")?, module.get_function("copy")?);
+    let (step, copy) = (kernels.kernel("step")?, kernels.kernel("copy")?);
     let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
     film(frames, Particles::new(bus, side)?, |cloth, forces| {
         for (index, &[x, y, z]) in forces.iter().enumerate() {
             let (now, before) = positions(cloth, index);
             // SAFETY: the buffers have `len` elements, and only the stream uses them until it is waited for.
-            unsafe { launch!(step<<<blocks, THREADS, 0, stream>>>(now, before, side, x, y, z)) }?;
+            unsafe { step.launch(blocks, THREADS, [&now, &before, &side, &x, &y, &z]) }?;
         }
         // SAFETY: as above.
         unsafe {
-            launch!(copy<<<blocks, THREADS, 0, stream>>>(cloth.now.address(), cloth.picture.address(), len))
+            copy.launch(blocks, THREADS, [&cloth.now.address(), &cloth.picture.address(), &len])
         }?;
-        stream.synchronize()?;
+        kernels.stream.synchronize()?;
         Ok(cloth.picture.as_slice()?)
     })
 }
@@ -48,27 +46,24 @@ pub fn with_a_graph(
     kernels: &Ordinary,
     &Options { side, frames, .. }: &Options,
 ) -> Result<Film> {
-    let Ordinary { module, stream, .. } = kernels;
-    let (step, copy) = (module.get_function("step_from_memory")?, module.get_function("copy")?);
+    let (step, copy) = (kernels.kernel("step_from_memory")?, kernels.kernel("copy")?);
     let (len, blocks) = (side * side, (side * side).div_ceil(THREADS));
     let cloth = Particles::new(bus, side)?;
     let (mut staged, fetched) =
         (bus.pinned_zeroed::<Vector>(STEPS)?, bus.zeroed::<Vector>(Memory::Device, STEPS)?);
     // SAFETY: the lengths are the buffers', and the host leaves them alone during each replay.
     let graph = kernels.capture(|| unsafe {
-        launch!(copy<<<1, STEPS as u32, 0, stream>>>(staged.address(), fetched.address(), STEPS as u32))?;
+        copy.launch(1, STEPS as u32, [&staged.address(), &fetched.address(), &(STEPS as u32)])?;
         for index in 0..STEPS {
             let ((now, before), force) =
                 (positions(&cloth, index), fetched.slice(index..).address());
-            launch!(step<<<blocks, THREADS, 0, stream>>>(now, before, side, force))?;
+            step.launch(blocks, THREADS, [&now, &before, &side, &force])?;
         }
-        Ok(
-            launch!(copy<<<blocks, THREADS, 0, stream>>>(cloth.now.address(), cloth.picture.address(), len))?,
-        )
+        copy.launch(blocks, THREADS, [&cloth.now.address(), &cloth.picture.address(), &len])
     })?;
     film(frames, cloth, |cloth, forces| {
         staged.copy_from(&forces.map(|[x, y, z]| Vector([x, y, z, 0.0])))?;
-        graph.run(stream)?;
+        graph.run(&kernels.stream)?;
         Ok(cloth.picture.as_slice()?)
     })
 }

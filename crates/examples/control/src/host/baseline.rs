@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use sentinel_example_harness::Ordinary;
-use sentinel_host::cust::launch;
 use sentinel_host::{Bus, Memory};
 
 use super::{Episode, control};
@@ -14,9 +13,8 @@ const THREADS: u32 = WIDTH as u32;
 
 /// With a launch for each tick, and then with a graph's replay.
 pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Episode; 2]> {
-    let kernels @ Ordinary { module, stream, .. } = &Ordinary::beside(bus)?;
-    let (act, act_from_memory) =
-        (module.get_function("act")?, module.get_function("act_from_memory")?);
+    let kernels @ Ordinary { stream, .. } = &Ordinary::beside(bus)?;
+    let (act, act_from_memory) = (kernels.kernel("act")?, kernels.kernel("act_from_memory")?);
     let (weights, cells) =
         (bus.upload(&[*network])?, bus.zeroed::<f32>(Memory::Device, 2 * WIDTH)?);
     let (mut staged, action) = (bus.pinned_zeroed::<f32>(4)?, bus.pinned_zeroed::<f32>(1)?);
@@ -28,14 +26,12 @@ pub fn run(bus: &Bus<Controller>, network: &Network, ticks: u32) -> Result<[Epis
 
     let launches = control(ticks, super::PERIOD, |[a, b, c, d]| {
         // SAFETY: the buffers fit the kernel, and the host leaves them alone until it has ended.
-        unsafe { launch!(act<<<1, THREADS, 0, stream>>>(network, cells, reply, a, b, c, d)) }?;
+        unsafe { act.launch(1, THREADS, [&network, &cells, &reply, &a, &b, &c, &d]) }?;
         wait_for_action()
     })?;
     let graph = kernels.capture(|| {
         // SAFETY: as above, at each replay.
-        Ok(unsafe {
-            launch!(act_from_memory<<<1, THREADS, 0, stream>>>(network, cells, reply, staged.address()))
-        }?)
+        unsafe { act_from_memory.launch(1, THREADS, [&network, &cells, &reply, &staged.address()]) }
     })?;
     let replays = control(ticks, super::PERIOD, |observation| {
         staged.copy_from(&observation)?;
