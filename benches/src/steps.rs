@@ -1,9 +1,7 @@
 //! `work.*` within one block, on the default bus.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Result, ensure};
-use sentinel_bench::{Group, Run, Samples, TIMEOUT, median_ns, spin_until, timed};
+use sentinel_bench::{Group, Run, Samples, TIMEOUT, median_ns, random_pause, timed};
 use sentinel_host::Bus;
 use sentinel_work::steps::{Blend, BlockSums, Normalize, Scale, Steps, WarpSums};
 
@@ -54,11 +52,10 @@ fn normalize(bus: &mut Bus<Steps>, len: usize, count: usize) -> Result<f64> {
 /// The host writes the input before each trip, and checks the output after it.
 fn pinned_trip(bus: &mut Bus<Steps>, len: usize, count: usize) -> Result<f64> {
     let (mut x, mut y) = (bus.pinned(&ramp(len))?, bus.pinned_zeroed::<f32>(len)?);
-    let mut random = fastrand::Rng::with_seed(1);
     let trips = (1..=count).map(|round| {
         let a = round as f32;
         x.as_mut_slice()?.fill(a);
-        spin_until(Instant::now() + Duration::from_nanos(random.u64(2000..5000)));
+        random_pause();
         let time = timed(|| {
             let ticket = bus.submit(Scale { a, x: x.read(), y: y.write() })?;
             Ok(bus.wait(ticket, TIMEOUT)?)

@@ -30,7 +30,7 @@ pub use options::{Options, names};
 #[cfg(feature = "cuda")]
 pub use ordinary::{EMPTY_KERNEL, Ordinary};
 pub use run::{Group, Run, TIMEOUT};
-pub use timing::{Samples, median_ns, round_trips, spin_until, timed};
+pub use timing::{Samples, median_ns, random_pause, round_trips, spin_until, timed};
 
 /// The bus's groups.
 pub const GROUPS: &[Group] = &[

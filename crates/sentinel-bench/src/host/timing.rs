@@ -39,12 +39,16 @@ pub fn timed(f: impl FnOnce() -> Result<()>) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-/// Times `count` calls, numbered from 1, and keeps all but the first tenth. A random pause of 2 to
-/// 5 µs before each keeps them from locking on to the phase of the GPU's polling.
+/// Waits for 2 to 5 µs, so that round trips cannot lock on to the phase of the GPU's polling.
+pub fn random_pause() {
+    spin_until(Instant::now() + Duration::from_nanos(fastrand::u64(2000..5000)));
+}
+
+/// Times `count` calls, numbered from 1 and each after a pause, and keeps all but the first tenth.
 pub fn round_trips(count: usize, mut trip: impl FnMut(u32) -> Result<()>) -> Result<Samples> {
-    let (mut random, mut times) = (fastrand::Rng::with_seed(1), Vec::with_capacity(count));
+    let mut times = Vec::with_capacity(count);
     for round in 1..=count as u32 {
-        spin_until(Instant::now() + Duration::from_nanos(random.u64(2000..5000)));
+        random_pause();
         times.push(timed(|| trip(round))?);
     }
     Ok(times.drain(count / 10..).collect())
