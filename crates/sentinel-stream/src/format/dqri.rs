@@ -25,6 +25,7 @@ impl Format for Geometry {
         Some(Layout { wrap, ..Layout::new(self.width(), self.height(), self.encoding()) })
     }
 
+    #[inline(always)]
     fn parse(&self, datagram: Datagram<'_>) -> Result<Piece, Reject> {
         let header = Header::parse(datagram.captured, datagram.sent_len)?;
         let fragments = self.fragments_per_image() as u16;
@@ -58,7 +59,7 @@ impl Format for Geometry {
         self.fragments_per_image()
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
         Header::new(self, image.epoch, image.number, packet).write(header);
         Cut { header: Header::BYTES, bytes: self.fragment(packet), second_port: false }

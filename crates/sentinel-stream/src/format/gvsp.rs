@@ -287,6 +287,7 @@ impl Format for Gvsp {
         Ok(())
     }
 
+    #[inline(always)]
     fn parse(&self, datagram: Datagram<'_>) -> Result<Piece, Reject> {
         let (header, stream) = (Header::parse(datagram)?, self.stream.as_ref());
         require(header.status & STATUS_ERROR == 0, Reject::BadField)?;
@@ -343,7 +344,7 @@ impl Format for Gvsp {
         1
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
         let stream = self.stream.as_ref().expect("only a known camera has packets");
         let start = packet.saturating_sub(1) * self.step;

@@ -41,6 +41,14 @@ pub trait Format: fmt::Debug + fmt::Display + Send + Sync {
     /// Reads a datagram's header. It is called only once there is a layout.
     fn parse(&self, datagram: Datagram<'_>) -> Result<Piece, Reject>;
 
+    /// Whether a datagram holds all of this piece. As a method, it has `parse` compiled into it.
+    #[doc(hidden)]
+    fn is_piece(&self, datagram: Datagram<'_>, expected: &Piece) -> bool {
+        let place = |of: &Piece| (of.epoch, of.image, of.header, of.offset, of.len, of.kind);
+        datagram.captured.len() >= expected.header as usize + expected.len as usize
+            && self.parse(datagram).is_ok_and(|piece| place(&piece) == place(expected))
+    }
+
     /// Says what is different about a datagram that was rejected for its geometry, and what to do.
     /// Without a layout, it says why this one gave none.
     fn explain(&self, datagram: Datagram<'_>) -> String {

@@ -178,6 +178,7 @@ impl Format for Sls {
         }
     }
 
+    #[inline(always)]
     fn parse(&self, datagram: Datagram<'_>) -> Result<Piece, Reject> {
         let header = Header::parse(datagram)?;
         let detector = self.detector.filter(|known| *known as u8 == header.detector);
@@ -226,7 +227,7 @@ impl Format for Sls {
         1
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, image: &Stamp, packet: usize, header: &mut [u8]) -> Cut {
         let detector = self.detector.expect("only a known detector has packets");
         let (read_out, len) = (self.read_out(detector), detector.payload_bytes());

@@ -110,7 +110,7 @@ pub struct Packet {
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
     flow: Flow,
-    region: u16,
+    region: usize,
     captured: u32,
     sent_len: u32,
     address: usize,
@@ -121,13 +121,7 @@ impl Received {
     #[inline]
     pub fn new(flow: Flow, datagram: Datagram<'_>, region: usize) -> Self {
         let (captured, sent_len) = (datagram.captured.len() as u32, datagram.sent_len as u32);
-        Self {
-            flow,
-            region: region as u16,
-            captured,
-            sent_len,
-            address: datagram.captured.as_ptr().addr(),
-        }
+        Self { flow, region, captured, sent_len, address: datagram.captured.as_ptr().addr() }
     }
 
     #[inline]
@@ -137,7 +131,7 @@ impl Received {
 
     #[inline]
     pub(crate) fn region(&self) -> usize {
-        self.region.into()
+        self.region
     }
 
     #[inline]

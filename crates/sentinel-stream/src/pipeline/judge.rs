@@ -4,8 +4,7 @@ use sentinel_host::Table;
 
 use super::packet_memory::Payload;
 use super::{BATCH, Pipeline};
-use crate::assembly::{Arrival, Placement, Slot, Verdict};
-use crate::format::Piece;
+use crate::assembly::{Arrival, Slot, Verdict};
 use crate::input::{Packet, Progress, Received};
 use crate::slots::{Lease, SlotPool};
 use crate::wire::Reject;
@@ -90,10 +89,10 @@ impl<T: Table> Pipeline<T> {
             Verdict::Place(placement) => {
                 let payload =
                     Payload { region: received.region(), address: received.address() + start };
-                self.placer.add(placement, &piece, payload, self.packets.stride());
+                let run = self.placer.add(placement, &piece, payload, self.packets.stride());
                 self.diagnosis.note_accepted();
-                if !placement.replaces {
-                    return 1 + self.place_train(&arrival, placement.slot);
+                if let Some(run) = run.filter(|_| !placement.replaces) {
+                    return 1 + self.place_train(&arrival, received, run);
                 }
             }
             Verdict::Hold(cell) => {
@@ -106,36 +105,30 @@ impl<T: Table> Pipeline<T> {
         1
     }
 
-    /// Places the packets that simply go on from the first that waits, which has been placed, and
-    /// returns how many. Nearly all packets are such, and this takes a fraction of the time to judge one.
+    /// Adds to its run the packets that go on from the first that waits, in the image and in memory,
+    /// and returns how many. Nearly all packets are such, and take a fraction of the time to judge one.
     #[inline(never)]
-    fn place_train(&mut self, first: &Arrival, slot: usize) -> usize {
+    fn place_train(&mut self, first: &Arrival, place: &Received, run: usize) -> usize {
         let Some((until, image_end)) = self.assembler.may_extend(first) else {
             return 0;
         };
-        let Piece { epoch, image, header, mut offset, len, kind, .. } = first.piece;
-        let placement = Placement { slot, neighbours: [true, false], replaces: false };
-        let (mut count, mut time) = (0, first.time);
-        for packet in self.waiting.iter().skip(1).take(((image_end - offset) / len - 1) as usize) {
+        let (mut expected, stride) = (first.piece, self.packets.stride());
+        let fitting = ((image_end - expected.offset) / expected.len - 1) as usize;
+        let (mut count, mut time, mut address) = (0, first.time, place.address());
+        for packet in self.waiting.iter().skip(1).take(fitting.min(self.placer.room(run, stride))) {
             let Ok(received) = &packet.datagram else { break };
-            let datagram = self.packets.datagram(received);
-            offset += len;
-            let Ok(piece) = &self.format.parse(datagram) else { break };
-            if (piece.epoch, piece.image, piece.header, piece.offset, piece.len, piece.kind)
-                != (epoch, image, header, offset, len, kind)
+            expected.offset += expected.len;
+            address += stride;
+            if (received.region(), received.address()) != (place.region(), address)
                 || *received.flow() != first.flow
                 || packet.time > until
-                || datagram.captured.len() < (header + len) as usize
+                || !self.format.is_piece(self.packets.datagram(received), &expected)
             {
                 break;
             }
-            let payload = Payload {
-                region: received.region(),
-                address: received.address() + header as usize,
-            };
-            self.placer.add(placement, piece, payload, self.packets.stride());
             (count, time) = (count + 1, packet.time);
         }
+        self.placer.extend(run, count, stride);
         self.assembler.extend(first, count, time);
         count as usize
     }

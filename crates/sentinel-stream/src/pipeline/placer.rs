@@ -26,6 +26,14 @@ struct Run {
     neighbours: [bool; 2],
 }
 
+impl Run {
+    #[inline(always)]
+    fn may_step(&self, step: usize) -> bool {
+        self.step == step
+            || self.step == 0 && step.wrapping_sub(self.fragment as usize) <= Span::MAX_GAP
+    }
+}
+
 pub(super) struct Placer<T: Table> {
     /// One for each block. A slot always uses the same one, so no queue waits for another.
     queues: Vec<Queue<T>>,
@@ -67,14 +75,20 @@ impl<T: Table> Placer<T> {
         })
     }
 
-    /// Adds a payload of a region whose packets usually lie `stride` apart.
+    /// Adds a payload of a region whose packets usually lie `stride` apart. Returns its run's index.
     #[inline(always)]
-    pub fn add(&mut self, placement: Placement, piece: &Piece, payload: Payload, stride: usize) {
+    pub fn add(
+        &mut self,
+        placement: Placement,
+        piece: &Piece,
+        payload: Payload,
+        stride: usize,
+    ) -> Option<usize> {
         let Placement { slot, neighbours, replaces } = placement;
         let previous = self.previous;
         self.previous = [payload.address, previous[0]];
         if piece.len == 0 {
-            return;
+            return None;
         }
         // Only the latest run may grow if the order of the commands matters.
         let growing = if replaces || self.layout.encoding.bits() == 12 { 1 } else { 2 };
@@ -86,15 +100,14 @@ impl<T: Table> Placer<T> {
                 || step == 2 * stride && previous == [payload.address - stride, run.last];
             if (run.slot, run.bytes.end, run.first.region) == (slot, piece.offset, payload.region)
                 && is_spaced
-                && (run.step == step
-                    || run.step == 0 && step.wrapping_sub(run.fragment as usize) <= Span::MAX_GAP)
+                && run.may_step(step)
                 && piece.len <= run.open_fragment
                 && run.bytes.len() + piece.len as usize <= Span::MAX_BYTES
             {
                 run.open_fragment = if piece.len == run.fragment { piece.len } else { 0 };
                 (run.last, run.step, run.neighbours[1]) = (payload.address, step, neighbours[1]);
                 run.bytes.end += piece.len;
-                return;
+                return Some(index);
             }
         }
         self.latest[slot] = [self.runs.len(), self.latest[slot][0]];
@@ -108,6 +121,27 @@ impl<T: Table> Placer<T> {
             step: 0,
             neighbours,
         });
+        Some(self.runs.len() - 1)
+    }
+
+    /// How many more payloads like its last a run can take, each `stride` after the one before.
+    #[inline]
+    pub fn room(&self, run: usize, stride: usize) -> usize {
+        let run = &self.runs[run];
+        let room = (Span::MAX_BYTES - run.bytes.len()).checked_div(run.open_fragment as usize);
+        room.filter(|_| run.may_step(stride)).unwrap_or(0)
+    }
+
+    /// Adds `count` such payloads.
+    #[inline]
+    pub fn extend(&mut self, run: usize, count: u32, stride: usize) {
+        if count > 0 {
+            let run = &mut self.runs[run];
+            run.bytes.end += count * run.fragment;
+            run.last += count as usize * stride;
+            (run.step, run.neighbours[1]) = (stride, false);
+            self.previous = [run.last, run.last - stride];
+        }
     }
 
     /// Has these pixels of a slot filled, after its payloads have been placed.

@@ -81,7 +81,8 @@ pub struct Flow {
     /// As numbers, with IPv4 addresses mapped, so that flows move and compare in registers.
     from: u128,
     to: u128,
-    port: u16,
+    /// A whole word, since padding would be copied through the stack, which stalls each packet.
+    port: u64,
 }
 
 #[inline(always)]
@@ -100,7 +101,7 @@ impl Flow {
     /// The flow from one address to another's `port`.
     #[inline]
     pub fn new(from: IpAddr, to: IpAddr, port: u16) -> Self {
-        Self { from: number(from), to: number(to), port }
+        Self { from: number(from), to: number(to), port: port.into() }
     }
 
     /// The sender's address.
@@ -116,13 +117,13 @@ impl Flow {
     /// The receiver's port.
     #[inline]
     pub fn port(&self) -> u16 {
-        self.port
+        self.port as u16
     }
 }
 
 impl fmt::Display for Flow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "from {} to {} port {}", self.from(), self.to(), self.port)
+        write!(f, "from {} to {} port {}", self.from(), self.to(), self.port())
     }
 }
 
@@ -235,7 +236,10 @@ impl<'a> Ip<'a> {
             }
         }
         let captured = &payload[..sent_len.min(payload.len())];
-        Ok((Flow { from: self.from, to: self.to, port }, Datagram { captured, sent_len }))
+        Ok((
+            Flow { from: self.from, to: self.to, port: port.into() },
+            Datagram { captured, sent_len },
+        ))
     }
 }
 
